@@ -1,0 +1,1 @@
+"""Fetch, read, clean and split event logs, and load the prepared result."""

@@ -1,0 +1,1 @@
+"""Inputs, layers, encoders, queries, losses and counting baselines."""

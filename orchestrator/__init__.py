@@ -1,0 +1,1 @@
+"""Configs, training, scheduling, tracking, reports and the command line."""

@@ -1,0 +1,1 @@
+"""The graph, walks, neighbourhoods and training pairs."""
