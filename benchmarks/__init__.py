@@ -1,0 +1,1 @@
+"""Times pinsweep and its peers side by side."""
