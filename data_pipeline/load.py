@@ -1,0 +1,115 @@
+"""Open a prepared data set. Needs only NumPy and pyarrow, and executes nothing that it reads."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from data_pipeline.dataset import Dataset, Events, Feature, Numbers, Tokens
+from data_pipeline.errors import DataError
+
+if TYPE_CHECKING:
+    from data_pipeline.features import Encoder
+
+FORMAT_VERSION = 1
+PARTS = ("train", "val", "test")
+
+
+class Labels(NamedTuple):
+    """What the dense indices stand for."""
+
+    users: list[str]
+    items: list[str]
+    titles: list[str]
+    """Empty where an item has none."""
+
+
+def load(path: Path | str) -> Dataset:
+    path = Path(path)
+    with _opened(path) as manifest:
+        train, val, test = (_events(path / part, manifest["rows"][part]) for part in PARTS)
+        items, users = (_features(path, role, manifest["features"][role]) for role in ("item", "user"))
+        repeats = manifest["repeats"] == "keep"
+        return Dataset(
+            manifest["users"], manifest["items"], train, val, test, items, users, repeats, manifest
+        )
+
+
+def load_labels(path: Path | str) -> Labels:
+    path = Path(path)
+    with _opened(path):
+        users = pq.ParquetFile(path / "users.parquet").read(["id"])
+        items = pq.ParquetFile(path / "items.parquet").read(["id", "label"])
+    return Labels(users["id"].to_pylist(), items["id"].to_pylist(), items["label"].to_pylist())
+
+
+def load_encoders(path: Path | str, role: Literal["item", "user"] = "item") -> tuple["Encoder", ...]:
+    """For `features.encode_rows`: the vocabularies and scales, in the order of the data set's features."""
+    from data_pipeline.features import Encoder
+
+    path = Path(path)
+    with _opened(path):
+        return tuple(Encoder(**fields) for fields in json.loads((path / "encoders.json").read_bytes())[role])
+
+
+def load_manifest(path: Path | str) -> dict[str, Any]:
+    with _opened(Path(path)) as manifest:
+        return manifest
+
+
+def batches(folder: Path, names: list[str]) -> Iterator[list[np.ndarray]]:
+    """The integer columns of one part, a file at a time."""
+    for file in sorted(folder.glob("part-*.parquet")):
+        with pq.ParquetFile(file) as parquet:
+            for batch in parquet.iter_batches(1 << 20, columns=names, use_threads=False):
+                # Array.to_numpy would import pandas.
+                yield [
+                    np.frombuffer(column.buffers()[1], f"i{column.type.byte_width}")[column.offset :][
+                        : len(column)
+                    ]
+                    for column in batch.columns
+                ]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[dict[str, Any]]:
+    if not (path / "manifest.json").is_file():
+        raise DataError(
+            f"{path} is not a prepared data set: it has no manifest.json. Run `pinsweep prepare`."
+        )
+    try:
+        manifest = json.loads((path / "manifest.json").read_bytes())
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise DataError(f"{path} was prepared by a newer pinsweep. Upgrade, or prepare it again.")
+        yield manifest
+    except (OSError, ValueError, KeyError, TypeError, BadZipFile, pa.ArrowException) as error:
+        raise DataError(f"{path} is damaged ({error}). Delete it and prepare it again.") from None
+
+
+def _events(folder: Path, rows: int) -> Events:
+    user, item = np.empty(rows, np.int32), np.empty(rows, np.int32)
+    filled = 0
+    for users, items in batches(folder, ["user", "item"]):
+        user[filled : filled + len(users)], item[filled : filled + len(users)] = users, items
+        filled += len(users)
+    if filled != rows:
+        raise ValueError(f"{folder.name} has {filled:,} rows instead of {rows:,}")
+    return Events(user, item)
+
+
+def _features(path: Path, role: str, described: list[dict[str, Any]]) -> tuple[Feature, ...]:
+    with np.load(path / "features.npz", allow_pickle=False) as arrays:
+        return tuple(
+            Numbers(feature["name"], arrays[f"{role}.{n}.values"])
+            if feature["kind"] in ("number", "vector")
+            else Tokens(
+                feature["name"], arrays[f"{role}.{n}.start"], arrays[f"{role}.{n}.token"], feature["size"]
+            )
+            for n, feature in enumerate(described)
+        )

@@ -1,0 +1,102 @@
+"""Run batches of tasks on Dask: local threads, or an existing cluster."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dask
+import dask.threaded
+from dask.system import CPU_COUNT
+from dask.task_spec import Task
+from rich.console import Console
+from rich.progress import Progress
+
+from data_pipeline.errors import DataError
+from data_pipeline.places import without_secrets
+
+T = TypeVar("T")
+
+MOST_THREADS = 8  # Each holds a chunk in memory, and more of them only queue for the disk.
+
+
+class Scheduler:
+    def __init__(self, progress: Progress, client: Any = None) -> None:
+        self._progress = progress
+        self._client = client
+
+    def map(self, label: str | None, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+        """`function(*job)` for each job, in the order of the jobs."""
+        bar = self._progress.add_task(label or "", total=len(jobs), visible=label is not None)
+        name = f"{function.__name__}-{uuid.uuid4().hex}"
+        keys = [(name, number) for number in range(len(jobs))]
+        graph = {key: Task(key, _Call(function, job)) for key, job in zip(keys, jobs, strict=True)}
+        try:
+            if self._client is None:
+                advance = (None, None, None, lambda *_: self._progress.advance(bar), None)
+                threads = dask.config.get("num_workers", None) or min(CPU_COUNT, MOST_THREADS)
+                return list(dask.threaded.get(graph, keys, num_workers=threads, callbacks=[advance]))
+            from distributed import as_completed
+
+            futures = self._client.get(graph, keys, sync=False)
+            for _ in as_completed(futures):
+                self._progress.advance(bar)
+            return self._client.gather(futures)
+        finally:
+            self._progress.remove_task(bar)
+
+
+class _Call:
+    """Hides a job's arguments from Dask, which would search them for keys and hash them."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.function, self.arguments = function, arguments
+
+    def __call__(self) -> Any:
+        return self.function(*self.arguments)
+
+
+@contextmanager
+def scheduler(address: str | None, scratch: Path) -> Iterator[Scheduler]:
+    console = Console(stderr=True)
+    with ExitStack() as stack:
+        client = stack.enter_context(_connect(address, scratch)) if address else None
+        progress = Progress(console=console, transient=True, disable=not console.is_terminal)
+        yield Scheduler(stack.enter_context(progress), client)
+
+
+@contextmanager
+def _connect(address: str, scratch: Path) -> Iterator[Any]:
+    from distributed import Client
+
+    place = f"data.scheduler is {without_secrets(address)!r}"
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError):
+        raise DataError(
+            f"{place}, but no Dask scheduler answers there. Start one, or remove the key."
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=60)
+        except TimeoutError:
+            raise DataError(
+                f"{place}, but that cluster has had no workers for a minute. Start some."
+            ) from None
+        try:
+            blind = [worker for worker, sees in client.run(_sees, str(scratch)).items() if not sees]
+        except ImportError:
+            raise DataError(
+                f"{place}, but pinsweep is not installed on its workers. Install it there."
+            ) from None
+        if blind:
+            raise DataError(
+                f"{place}, but its worker {blind[0]} cannot see {scratch.parent}. Put the output (or "
+                "PINSWEEP_CACHE) on a file system that all workers share."
+            )
+        yield client
+
+
+def _sees(folder: str) -> bool:
+    return Path(folder).is_dir()

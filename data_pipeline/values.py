@@ -1,0 +1,101 @@
+"""Ids and numbers from cells of any type."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from data_pipeline import limits
+from data_pipeline.errors import BadRow, shown
+
+MISSING_NUMBERS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", r"\n"])
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def refuse(bad: pa.Array | NDArray[np.bool_], values: pa.Array, name: str, problem: str) -> None:
+    """Raise BadRow for the first value that is marked as bad."""
+    marks = bad if isinstance(bad, np.ndarray) else as_mask(bad)
+    if marks.any():
+        row = int(marks.argmax())
+        value = values[row].as_py()
+        raise BadRow(row, f"{shown(name)} is {'empty' if value in (None, '') else shown(value)}{problem}")
+
+
+def as_mask(flags: pa.Array) -> NDArray[np.bool_]:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def as_text(values: pa.Array, name: str) -> pa.Array:
+    """Trimmed text in one Unicode form, empty where missing."""
+    if pa.types.is_floating(values.type):
+        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+        integers = pc.if_else(whole, values, 0).cast(pa.int64(), safe=False).cast(pa.string())
+        values = pc.if_else(pc.is_nan(values), "", pc.if_else(whole, integers, values.cast(pa.string())))
+    try:
+        text = values.cast(pa.string()).fill_null("")
+    except pa.ArrowException:
+        if not (pa.types.is_binary(values.type) or values.type in (pa.uuid(), pa.binary(16))):
+            raise BadRow(0, f"{shown(name)} holds {values.type}, not single values.") from None
+        text = pa.array(["" if value is None else _binary(value) for value in values.to_pylist()])
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.utf8_normalize(text, "NFC")
+    return pc.utf8_trim(text, " \t\r\n\0\u00a0\u3000\ufeff")
+
+
+def _binary(value: object) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def as_ids(values: pa.Array, name: str) -> tuple[pa.Array, NDArray[np.int32]]:
+    """Ids (which may repeat, and are empty where missing), and each row's position among them."""
+    if pa.types.is_floating(values.type):
+        exact = 2.0**53 if values.type == pa.float64() else 2.0**24
+        problem = ", too large a float to be exact. Export ids as text or integers."
+        refuse(pc.greater(pc.abs(values), exact), values, name, problem)
+    if not (pa.types.is_string(values.type) or pa.types.is_integer(values.type)):
+        values = as_text(values, name)
+    encoded = values.dictionary_encode(null_encoding="encode")
+    ids, codes = as_text(encoded.dictionary, name), encoded.indices.to_numpy()
+    if pc.any(pc.ends_with(ids, ".0")).as_py():
+        ids = pc.replace_substring_regex(ids, r"^(0|-?[1-9]\d*)\.0$", r"\1")
+    if (long := as_mask(pc.greater(pc.binary_length(ids), limits.ID_BYTES))).any():
+        refuse(
+            long[codes], values, name, f", which is over the limit of {limits.ID_BYTES:,} bytes for an id."
+        )
+    return ids, codes
+
+
+def id_order(ids: pa.Array) -> pa.Array:
+    """Shorter ids first, so that numbers come in numeric order. Events have no say in it."""
+    keys = pa.table({"length": pc.binary_length(ids), "id": ids})
+    return pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")])
+
+
+def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:
+    """NaN where missing. Takes 1234.5, 1,234.5, 1.234,5 and 1 234,5, but not the ambiguous 1,234."""
+    try:
+        numbers = values.cast(pa.float64(), safe=False)
+    except pa.ArrowException:
+        values = as_text(values, name)
+        text = pc.replace_substring_regex(pc.utf8_normalize(values, "NFKC"), r"(\d)[ '’](\d{3})", r"\1\2")
+        text = pc.replace_substring(text, "−", "-")
+        problem = ", in which the comma may mark decimals or thousands. Write numbers without separators."
+        unclear = pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2},\d{3}$")
+        comma = pc.match_substring_regex(text, r"^[+-]?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][+-]?\d+)?$")
+        grouped = pc.match_substring_regex(text, r"^[+-]?\d{1,3}(,\d{3})+(\.\d+)?$")
+        if pc.any(pc.and_not(comma, unclear)).as_py():
+            comma = pc.or_(comma, pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}(\.\d{3})+$"))
+        elif pc.any(
+            pc.or_(pc.and_not(grouped, unclear), pc.match_substring_regex(text, r"\.\d\d?$"))
+        ).as_py():
+            comma = pc.and_not(comma, unclear)
+        else:
+            refuse(unclear, values, name, problem)
+        decimal = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+        text = pc.if_else(comma, decimal, pc.if_else(grouped, pc.replace_substring(text, ",", ""), text))
+        text = pc.if_else(pc.is_in(pc.utf8_lower(text), MISSING_NUMBERS), None, text)
+        refuse(pc.invert(pc.match_substring_regex(text, NUMBER)), values, name, ", which is not a number.")
+        numbers = text.cast(pa.float64())
+    result = numbers.to_numpy(zero_copy_only=False)
+    refuse(np.isinf(result), values, name, ", which is not a finite number.")
+    return result
