@@ -99,6 +99,10 @@ class SAGEConfig(EncoderConfig):
     def weighted_sum(self) -> bool:
         return self.aggregator == "mean"
 
+    @property
+    def stackable(self) -> bool:
+        return self.aggregator != "lstm"
+
     def build(self, relations: int, last: bool) -> Module:
         from models.layers.sage import SAGELayer
 

@@ -1,0 +1,15 @@
+# The thesis's experiment 4: does an adaptive restart probability (ARP) beat a fixed one?
+name: arp
+data:
+  source: ml-1m
+defaults:
+  model: {name: pinsage, layers: 2, hidden: 16}
+  sampler: {name: walk, walks: 20, length: 2, restart: 0.5, on_restart: return, neighbors: 3}
+  objective: {positives: cointeracted, negatives: uniform, loss: margin}
+  train: {epochs: 100, batches: 1000, batch_size: 32, learning_rate: 5e-5}
+  evaluate: {k: [5, 10, 50, 200], protocol: thesis}
+variants:
+  pinsage: {}
+  arp: {sampler: {restart: {adaptive: 0.5}}}
+  popularity: {model: {name: popularity}}
+seeds: [1, 2, 3, 4, 5]

@@ -1,0 +1,1 @@
+"""One file for each layer: `forward(h, block)` turns source rows into target rows."""

@@ -1,0 +1,144 @@
+"""The operations of `portable`, which documents them, on Numba kernels."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, from_numpy
+from torch.autograd import Function
+
+from models.ops import attention, kernels
+from models.ops.kernels import Matrix
+from sampling.graph import Ids
+from sampling.neighborhoods import Edges, Hop, Level
+
+
+def _array(tensor: Tensor) -> Matrix:
+    return tensor.contiguous().numpy(force=True)
+
+
+class _Take(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rows: Ids) -> Tensor:
+        ctx.kept = rows, x.shape[0]
+        return from_numpy(kernels.take(_array(x), rows))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return from_numpy(kernels.take_gradient(_array(grad), *ctx.kept)), None
+
+
+class _Join(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, messages: Tensor, hop: Hop) -> Tensor:
+        edges = hop.own, hop.start, hop.source, hop.weight
+        ctx.kept = *edges, x.shape[0], 0 if messages is x else messages.shape[0]
+        return from_numpy(kernels.join(_array(x), _array(messages), *edges))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        to_x, to_messages = kernels.join_gradient(_array(grad), *ctx.kept)
+        return from_numpy(to_x), from_numpy(to_messages) if ctx.kept[-1] else None, None
+
+
+class _Propagate(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, hop: Hop, scales: tuple[Matrix, ...]) -> Tensor:
+        ctx.kept = hop.own, hop.start, hop.source, hop.weight, np.array(scales, np.float32)
+        return from_numpy(kernels.propagate(_array(x), *ctx.kept))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return from_numpy(kernels.propagate_gradient(_array(grad), *ctx.kept)), None, None
+
+
+class _Largest(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, hop: Hop) -> Tensor:
+        out = kernels.largest(_array(x), hop.start, hop.source)
+        ctx.kept = _array(x), out, hop.start, hop.source
+        return from_numpy(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return from_numpy(kernels.largest_gradient(_array(grad), *ctx.kept)), None
+
+
+class _Attend(Function):
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, logits: Tensor, hop: Hop) -> Tensor:
+        given, edges = (
+            (_array(z), _array(logits)),
+            (hop.own, *attention.with_self_loops(hop.own, hop.start, hop.source)),
+        )
+        results = attention.attend(*given, *edges)
+        ctx.kept = *given, *results, *edges
+        return from_numpy(results[0])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return *map(from_numpy, attention.attend_gradient(_array(grad), *ctx.kept)), None
+
+
+class _Embed(Function):
+    """Adds straight to `table.grad`: a new gradient of the table's size would cost more than the step."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, level: Level, bags: Edges) -> Tensor:
+        ctx.table, ctx.kept = table, (*level, *bags)
+        return from_numpy(kernels.embed(_array(table), *ctx.kept))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        if ctx.table.grad is None:
+            ctx.table.grad = torch.zeros_like(ctx.table)
+        kernels.embed_gradient(_array(grad), ctx.table.grad.numpy(), *ctx.kept)
+        return None, None, None
+
+
+class _Linear(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, matrix: Tensor, level: Level, relu: bool) -> Tensor:
+        given = _array(x), _array(matrix)
+        out = kernels.linear(*given, level.bounds, relu)
+        ctx.kept = *given, out, level.bounds, relu
+        return from_numpy(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        to_x, to_matrix = kernels.linear_gradient(_array(grad), *ctx.kept)
+        return from_numpy(to_x), from_numpy(to_matrix), None, None
+
+
+class _Normalize(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.kept = kernels.normalize(_array(x))
+        return from_numpy(ctx.kept[0])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return from_numpy(kernels.normalize_gradient(_array(grad), *ctx.kept))
+
+
+class _Scores(Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, items: Tensor, candidates: Ids) -> Tensor:
+        ctx.kept = _array(queries), _array(items), candidates
+        return from_numpy(kernels.scores(*ctx.kept))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        to_queries, to_items = kernels.scores_gradient(_array(grad), *ctx.kept)
+        return from_numpy(to_queries), from_numpy(to_items), None
+
+
+take = _Take.apply
+join = _Join.apply
+propagate = _Propagate.apply
+largest = _Largest.apply
+attend = _Attend.apply
+embed = _Embed.apply
+linear = _Linear.apply
+normalize = _Normalize.apply
+scores = _Scores.apply

@@ -1,0 +1,246 @@
+"""Row-by-row kernels and their gradients. No result depends on another seed's rows, or on where a row lies."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from models.ops.lanes import LANES, fill, load, maximum, store, total, where_positive
+from sampling.graph import Ids
+from sampling.neighborhoods import Bounds, Weights
+
+Matrix = NDArray[np.float32]
+kernel = njit(cache=True, error_model="numpy")
+SMALLEST_NORM = 1e-12
+
+
+@kernel
+def empty(rows: int, width: int) -> Matrix:
+    """Aligned, so that a run of lanes is one cache line and not two."""
+    raw = np.empty(rows * width + LANES, np.float32)
+    skip = -np.int64(raw.ctypes.data) % (4 * LANES) // 4
+    return raw[skip : skip + rows * width].reshape(rows, width)
+
+
+@kernel
+def zeros(rows: int, width: int) -> Matrix:
+    out = empty(rows, width)
+    out.ravel()[:] = 0
+    return out
+
+
+@kernel
+def take(x: Matrix, rows: Ids) -> Matrix:
+    out = empty(len(rows), x.shape[1])
+    for at in range(0, x.shape[1], LANES):
+        for i in range(len(rows)):
+            store(out, i, at, load(x, rows[i], at))
+    return out
+
+
+@kernel
+def take_gradient(grad: Matrix, rows: Ids, sources: int) -> Matrix:
+    out = zeros(sources, grad.shape[1])
+    for at in range(0, grad.shape[1], LANES):
+        for i in range(len(rows)):
+            store(out, rows[i], at, load(out, rows[i], at) + load(grad, i, at))
+    return out
+
+
+@kernel
+def join(x: Matrix, messages: Matrix, own: Ids, start: Ids, source: Ids, weight: Weights) -> Matrix:
+    width = x.shape[1]
+    out = empty(2 * len(own), width)
+    for at in range(0, width, LANES):
+        for i in range(len(own)):
+            pooled = fill(0)
+            for e in range(start[i], start[i + 1]):
+                pooled += weight[e] * load(messages, source[e], at)
+            store(out, 2 * i, at, load(x, own[i], at))
+            store(out, 2 * i + 1, at, pooled)
+    return out.reshape(len(own), 2 * width)
+
+
+@kernel
+def join_gradient(
+    grad: Matrix, own: Ids, start: Ids, source: Ids, weight: Weights, sources: int, messages: int
+) -> tuple[Matrix, Matrix]:
+    """With `messages` 0 the messages are `x` itself, and both gradients are one array."""
+    width = grad.shape[1] // 2
+    halves, to_x = grad.reshape(-1, width), zeros(sources, width)
+    to_messages = zeros(messages, width) if messages else to_x
+    for at in range(0, width, LANES):
+        for i in range(len(own)):
+            store(to_x, own[i], at, load(to_x, own[i], at) + load(halves, 2 * i, at))
+            pooled = load(halves, 2 * i + 1, at)
+            for e in range(start[i], start[i + 1]):
+                store(to_messages, source[e], at, load(to_messages, source[e], at) + weight[e] * pooled)
+    return to_x, to_messages
+
+
+@kernel
+def propagate(x: Matrix, own: Ids, start: Ids, source: Ids, weight: Weights, scales: Matrix) -> Matrix:
+    out = empty(len(own), x.shape[1])
+    sending, receiving, keeping = scales[0], scales[1], scales[2]
+    for at in range(0, x.shape[1], LANES):
+        for i in range(len(own)):
+            pooled = fill(0)
+            for e in range(start[i], start[i + 1]):
+                pooled += weight[e] * sending[source[e]] * load(x, source[e], at)
+            store(out, i, at, receiving[own[i]] * pooled + keeping[own[i]] * load(x, own[i], at))
+    return out
+
+
+@kernel
+def propagate_gradient(
+    grad: Matrix, own: Ids, start: Ids, source: Ids, weight: Weights, scales: Matrix
+) -> Matrix:
+    out = zeros(scales.shape[1], grad.shape[1])
+    sending, receiving, keeping = scales[0], scales[1], scales[2]
+    for at in range(0, grad.shape[1], LANES):
+        for i in range(len(own)):
+            store(out, own[i], at, load(out, own[i], at) + keeping[own[i]] * load(grad, i, at))
+            pooled = receiving[own[i]] * load(grad, i, at)
+            for e in range(start[i], start[i + 1]):
+                store(out, source[e], at, load(out, source[e], at) + weight[e] * sending[source[e]] * pooled)
+    return out
+
+
+@kernel
+def largest(x: Matrix, start: Ids, source: Ids) -> Matrix:
+    out = empty(len(start) - 1, x.shape[1])
+    for at in range(0, x.shape[1], LANES):
+        for i in range(len(out)):
+            top = fill(0)
+            for e in range(start[i], start[i + 1]):
+                top = maximum(top, load(x, source[e], at))
+            store(out, i, at, top)
+    return out
+
+
+@kernel
+def largest_gradient(grad: Matrix, x: Matrix, out: Matrix, start: Ids, source: Ids) -> Matrix:
+    to_x = zeros(len(x), x.shape[1])
+    for at in range(0, x.shape[1], LANES):
+        for i in range(len(out)):
+            left = where_positive(load(grad, i, at), load(out, i, at))
+            for e in range(start[i], start[i + 1]):
+                passed_on = where_positive(left, load(out, i, at) - load(x, source[e], at))
+                store(to_x, source[e], at, load(to_x, source[e], at) + (left - passed_on))
+                left = passed_on
+    return to_x
+
+
+@kernel
+def embed(table: Matrix, nodes: Ids, bounds: Bounds, start: Ids, token: Ids, weight: Weights) -> Matrix:
+    out = empty(len(nodes), table.shape[2])
+    for seed in range(len(table)):
+        rows = table[seed]
+        for i in range(bounds[seed], bounds[seed + 1]):
+            for at in range(0, table.shape[2], LANES):
+                summed = fill(0)
+                for e in range(start[nodes[i]], start[nodes[i] + 1]):
+                    summed += weight[e] * load(rows, token[e], at)
+                store(out, i, at, summed)
+    return out
+
+
+@kernel
+def embed_gradient(
+    grad: Matrix, into: Matrix, nodes: Ids, bounds: Bounds, start: Ids, token: Ids, weight: Weights
+) -> None:
+    for seed in range(len(into)):
+        rows = into[seed]
+        for i in range(bounds[seed], bounds[seed + 1]):
+            for at in range(0, grad.shape[1], LANES):
+                given = load(grad, i, at)
+                for e in range(start[nodes[i]], start[nodes[i] + 1]):
+                    store(rows, token[e], at, load(rows, token[e], at) + weight[e] * given)
+
+
+@kernel
+def linear(x: Matrix, matrix: Matrix, bounds: Bounds, relu: bool) -> Matrix:
+    """The last row of each seed's matrix is its bias."""
+    out = empty(len(x), matrix.shape[2])
+    for seed in range(len(matrix)):
+        first, end, weights = bounds[seed], bounds[seed + 1], matrix[seed]
+        np.dot(x[first:end], weights[:-1], out[first:end])
+        for at in range(0, out.shape[1], LANES):
+            bias = load(weights, len(weights) - 1, at)
+            for i in range(first, end):
+                value = load(out, i, at) + bias
+                store(out, i, at, where_positive(value, value) if relu else value)
+    return out
+
+
+@kernel
+def linear_gradient(
+    grad: Matrix, x: Matrix, matrix: Matrix, out: Matrix, bounds: Bounds, relu: bool
+) -> tuple[Matrix, Matrix]:
+    to_x, to_matrix = empty(len(x), x.shape[1]), np.empty_like(matrix)
+    passed = empty(np.diff(bounds).max(), grad.shape[1])
+    for seed in range(len(matrix)):
+        first, end, to_weights = bounds[seed], bounds[seed + 1], to_matrix[seed]
+        for at in range(0, grad.shape[1], LANES):
+            to_bias = fill(0)
+            for i in range(first, end):
+                value = where_positive(load(grad, i, at), load(out, i, at)) if relu else load(grad, i, at)
+                store(passed, i - first, at, value)
+                to_bias += value
+            store(to_weights, len(to_weights) - 1, at, to_bias)
+        np.dot(passed[: end - first], matrix[seed][:-1].T, to_x[first:end])
+        np.dot(x[first:end].T, passed[: end - first], to_weights[:-1])
+    return to_x, to_matrix
+
+
+@njit(inline="always")
+def _dot(a: Matrix, i: int, b: Matrix, j: int) -> float:
+    summed = fill(0)
+    for at in range(0, a.shape[1], LANES):
+        summed += load(a, i, at) * load(b, j, at)
+    return total(summed)
+
+
+@kernel
+def normalize(x: Matrix) -> tuple[Matrix, Weights]:
+    out, scale = empty(len(x), x.shape[1]), np.empty(len(x), np.float32)
+    for i in range(len(x)):
+        scale[i] = _dot(x, i, x, i)
+    for i in range(len(x)):
+        scale[i] = np.float32(1) / max(np.sqrt(scale[i]), np.float32(SMALLEST_NORM))
+    for at in range(0, x.shape[1], LANES):
+        for i in range(len(x)):
+            store(out, i, at, scale[i] * load(x, i, at))
+    return out, scale
+
+
+@kernel
+def normalize_gradient(grad: Matrix, out: Matrix, scale: Weights) -> Matrix:
+    to_x = empty(len(out), out.shape[1])
+    for i in range(len(out)):
+        along = _dot(grad, i, out, i)
+        for at in range(0, out.shape[1], LANES):
+            store(to_x, i, at, scale[i] * (load(grad, i, at) - along * load(out, i, at)))
+    return to_x
+
+
+@kernel
+def scores(queries: Matrix, items: Matrix, candidates: Ids) -> Matrix:
+    out = np.empty(candidates.shape, np.float32)
+    for i in range(len(queries)):
+        for j in range(candidates.shape[1]):
+            out[i, j] = _dot(queries, i, items, candidates[i, j])
+    return out
+
+
+@kernel
+def scores_gradient(grad: Matrix, queries: Matrix, items: Matrix, candidates: Ids) -> tuple[Matrix, Matrix]:
+    to_queries, to_items = empty(len(queries), items.shape[1]), zeros(len(items), items.shape[1])
+    for i in range(len(queries)):
+        for at in range(0, items.shape[1], LANES):
+            summed = fill(0)
+            for j in range(candidates.shape[1]):
+                row = candidates[i, j]
+                summed += grad[i, j] * load(items, row, at)
+                store(to_items, row, at, load(to_items, row, at) + grad[i, j] * load(queries, i, at))
+            store(to_queries, i, at, summed)
+    return to_queries, to_items

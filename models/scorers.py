@@ -1,0 +1,44 @@
+"""What evaluation and recommendation ask: a score for every item, given the end of a history."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+Scores = NDArray[np.floating]
+
+
+class Scorer(Protocol):
+    window: int
+    """How many of the most recent items it reads."""
+
+    def queries(self, recent: NDArray[np.int32], length: NDArray[np.int64]) -> np.ndarray | Tensor:
+        """A row for each of `[rows, window]` histories, which are padded on the right."""
+
+    def scores(self, queries: np.ndarray | Tensor) -> Scores:
+        """`[queries, items]`; higher is better."""
+
+
+class VectorScorer:
+    """Scores by inner product. `index` has one more column than the vectors, for what depends only on the
+    item: its bias, and −|x|²/2 if `euclidean`, which orders items as their distance from the query does."""
+
+    def __init__(
+        self, vectors: Tensor, bias: Tensor | None, query: nn.Module, window: int, euclidean: bool
+    ) -> None:
+        self.vectors, self.query, self.window = vectors, query, window
+        extra = vectors.square().sum(dim=1) / -2 if euclidean else vectors.new_zeros(len(vectors))
+        self.index = torch.column_stack([vectors, extra if bias is None else extra + bias])
+        self._columns = self.index.T.contiguous()
+
+    @torch.no_grad()
+    def queries(self, recent: NDArray[np.int32], length: NDArray[np.int64]) -> Tensor:
+        device = self.vectors.device
+        each = self.query(self.vectors[torch.from_numpy(recent[:, : length.max()]).to(device)])
+        last = each[torch.arange(len(each), device=device), torch.from_numpy(length - 1).to(device)]
+        return nn.functional.pad(last, (0, 1), value=1.0)
+
+    def scores(self, queries: np.ndarray | Tensor) -> Scores:
+        return (torch.as_tensor(queries) @ self._columns).numpy(force=True)

@@ -1,0 +1,75 @@
+"""The graphs of the training events."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Ids = NDArray[np.uint32]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Node v's neighbours are `neighbor[start[v]:start[v + 1]]`."""
+
+    start: Ids
+    neighbor: Ids
+
+    def __len__(self) -> int:
+        return len(self.start) - 1
+
+    @cached_property
+    def degree(self) -> NDArray[np.float32]:
+        return np.diff(self.start).astype(np.float32)
+
+    def matrix(self) -> sparse.csr_array:
+        ones = np.ones(len(self.neighbor), np.float32)
+        return sparse.csr_array((ones, self.neighbor, self.start), shape=(len(self), len(self)))
+
+
+@dataclass(frozen=True)
+class Interactions:
+    """Training events, sorted by user and then by time."""
+
+    n_users: int
+    n_items: int
+    user: NDArray[np.int32]
+    item: NDArray[np.int32]
+
+    @cached_property
+    def user_start(self) -> NDArray[np.int64]:
+        """User u's events are `item[user_start[u]:user_start[u + 1]]`."""
+        return np.searchsorted(self.user, np.arange(self.n_users + 1, dtype=self.user.dtype))
+
+    @cached_property
+    def item_count(self) -> NDArray[np.int64]:
+        return np.bincount(self.item, minlength=self.n_items)
+
+    def matrix(self) -> sparse.csr_array:
+        """Users × items, true where there is an event."""
+        parts = np.ones(len(self.item), bool), self.item.copy(), self.user_start.astype(np.int32)
+        matrix = sparse.csr_array(parts, shape=(self.n_users, self.n_items))
+        matrix.sum_duplicates()
+        return matrix
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The user–item graph. Items come first; user u is node `n_items + u`. A repeat is no new edge."""
+        by_user = self.matrix()
+        by_item = by_user.tocsc()
+        start = np.concatenate([by_item.indptr, by_user.indptr[1:].astype(np.int64) + by_item.nnz])
+        neighbor = np.concatenate(
+            [by_item.indices + self.n_items, by_user.indices], dtype=np.uint32, casting="unsafe"
+        )
+        return Graph(start.astype(np.uint32), neighbor)
+
+    def transitions(self, backwards: bool = False) -> Graph:
+        """An edge from each event's item to the same user's next (or previous) item, one per occurrence."""
+        same_user = self.user[1:] == self.user[:-1]
+        source, target = self.item[:-1][same_user], self.item[1:][same_user]
+        if backwards:
+            source, target = target, source
+        start = np.concatenate([[0], np.bincount(source, minlength=self.n_items).cumsum()])
+        return Graph(start.astype(np.uint32), target[np.argsort(source, kind="stable")].astype(np.uint32))
