@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, from_numpy
 from torch.autograd import Function
 
-from models.ops import attention, kernels
+from models.ops import attention, dense, kernels
 from models.ops.kernels import Matrix
 from sampling.graph import Ids
 from sampling.neighborhoods import Edges, Hop, Level
 
 
 def _array(tensor: Tensor) -> Matrix:
-    return tensor.contiguous().numpy(force=True)
+    return tensor.contiguous().numpy()
 
 
 class _Take(Function):
@@ -81,18 +81,24 @@ class _Attend(Function):
 
 
 class _Embed(Function):
-    """Adds straight to `table.grad`: a new gradient of the table's size would cost more than the step."""
+    """Adds straight to `table.grad`, as a new gradient of the table's size would cost more than the step,
+    and leaves the rows that it read in `table.rows_read`."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, level: Level, bags: Edges) -> Tensor:
-        ctx.table, ctx.kept = table, (*level, *bags)
-        return from_numpy(kernels.embed(_array(table), *ctx.kept))
+        _, tokens, width = table.shape
+        ctx.table, ctx.kept = table, kernels.bag_entries(*level, *bags, tokens)
+        row, table_row, weight = ctx.kept
+        out = kernels.zeros(len(level.nodes), width)
+        return from_numpy(kernels.add_rows(out, row, _array(table).reshape(-1, width), table_row, weight))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        if ctx.table.grad is None:
-            ctx.table.grad = torch.zeros_like(ctx.table)
-        kernels.embed_gradient(_array(grad), ctx.table.grad.numpy(), *ctx.kept)
+        table, (row, table.rows_read, weight) = ctx.table, ctx.kept
+        if table.grad is None:
+            table.grad = torch.zeros_like(table)
+        into = table.grad.numpy().reshape(-1, grad.shape[1])
+        kernels.add_rows(into, table.rows_read, _array(grad), row, weight)
         return None, None, None
 
 
@@ -100,13 +106,13 @@ class _Linear(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrix: Tensor, level: Level, relu: bool) -> Tensor:
         given = _array(x), _array(matrix)
-        out = kernels.linear(*given, level.bounds, relu)
+        out = dense.linear(*given, level.bounds, relu)
         ctx.kept = *given, out, level.bounds, relu
         return from_numpy(out)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        to_x, to_matrix = kernels.linear_gradient(_array(grad), *ctx.kept)
+        to_x, to_matrix = dense.linear_gradient(_array(grad), *ctx.kept)
         return from_numpy(to_x), from_numpy(to_matrix), None, None
 
 
@@ -133,12 +139,17 @@ class _Scores(Function):
         return from_numpy(to_queries), from_numpy(to_items), None
 
 
-take = _Take.apply
-join = _Join.apply
-propagate = _Propagate.apply
-largest = _Largest.apply
-attend = _Attend.apply
-embed = _Embed.apply
-linear = _Linear.apply
-normalize = _Normalize.apply
-scores = _Scores.apply
+def _caller(operation: type[Function]) -> Any:
+    """`Function.apply` without its search for functorch tensors, which costs as much as a small kernel."""
+    return super(Function, operation).apply  # type: ignore[misc]
+
+
+take = _caller(_Take)
+join = _caller(_Join)
+propagate = _caller(_Propagate)
+largest = _caller(_Largest)
+attend = _caller(_Attend)
+embed = _caller(_Embed)
+linear = _caller(_Linear)
+normalize = _caller(_Normalize)
+scores = _caller(_Scores)

@@ -1,4 +1,4 @@
-"""Row-by-row kernels and their gradients. No result depends on another seed's rows, or on where a row lies."""
+"""Row-by-row kernels and their gradients. No result depends on other seeds' rows or on where it lies."""
 
 import numpy as np
 from numba import njit
@@ -131,69 +131,40 @@ def largest_gradient(grad: Matrix, x: Matrix, out: Matrix, start: Ids, source: I
 
 
 @kernel
-def embed(table: Matrix, nodes: Ids, bounds: Bounds, start: Ids, token: Ids, weight: Weights) -> Matrix:
-    out = empty(len(nodes), table.shape[2])
-    for seed in range(len(table)):
-        rows = table[seed]
-        for i in range(bounds[seed], bounds[seed + 1]):
-            for at in range(0, table.shape[2], LANES):
-                summed = fill(0)
-                for e in range(start[nodes[i]], start[nodes[i] + 1]):
-                    summed += weight[e] * load(rows, token[e], at)
-                store(out, i, at, summed)
+def bag_entries(
+    nodes: Ids, bounds: Bounds, start: Ids, token: Ids, weight: Weights, tokens: int
+) -> tuple[Ids, Ids, Weights]:
+    """For each token of each node: the node's row, the token's row in the stacked tables, and its weight.
+
+    A loop over each bag would end where the processor cannot foresee it, and stall on the table's rows.
+    """
+    first = np.zeros(len(nodes) + 1, np.uint32)
+    for i in range(len(nodes)):
+        first[i + 1] = first[i] + start[nodes[i] + 1] - start[nodes[i]]
+    entries = np.int64(first[-1])
+    row, table_row = np.zeros(entries + 1, np.uint32), np.empty(entries, np.uint32)
+    share, shift = np.empty(entries, np.float32), np.empty(len(nodes), np.uint32)
+    for i in range(len(nodes)):
+        row[first[i + 1]], shift[i] = i + 1, start[nodes[i]] - first[i]
+    current = np.uint32(0)
+    for seed in range(len(bounds) - 1):
+        for e in range(first[bounds[seed]], first[bounds[seed + 1]]):
+            row[e] = current = max(current, row[e])
+            at = np.uint32(shift[current] + e)
+            table_row[e], share[e] = seed * tokens + token[at], weight[at]
+    return row[:entries], table_row, share
+
+
+@kernel
+def add_rows(out: Matrix, out_row: Ids, x: Matrix, x_row: Ids, weight: Weights) -> Matrix:
+    for at in range(0, x.shape[1], LANES):
+        for e in range(len(weight)):
+            store(out, out_row[e], at, load(out, out_row[e], at) + weight[e] * load(x, x_row[e], at))
     return out
-
-
-@kernel
-def embed_gradient(
-    grad: Matrix, into: Matrix, nodes: Ids, bounds: Bounds, start: Ids, token: Ids, weight: Weights
-) -> None:
-    for seed in range(len(into)):
-        rows = into[seed]
-        for i in range(bounds[seed], bounds[seed + 1]):
-            for at in range(0, grad.shape[1], LANES):
-                given = load(grad, i, at)
-                for e in range(start[nodes[i]], start[nodes[i] + 1]):
-                    store(rows, token[e], at, load(rows, token[e], at) + weight[e] * given)
-
-
-@kernel
-def linear(x: Matrix, matrix: Matrix, bounds: Bounds, relu: bool) -> Matrix:
-    """The last row of each seed's matrix is its bias."""
-    out = empty(len(x), matrix.shape[2])
-    for seed in range(len(matrix)):
-        first, end, weights = bounds[seed], bounds[seed + 1], matrix[seed]
-        np.dot(x[first:end], weights[:-1], out[first:end])
-        for at in range(0, out.shape[1], LANES):
-            bias = load(weights, len(weights) - 1, at)
-            for i in range(first, end):
-                value = load(out, i, at) + bias
-                store(out, i, at, where_positive(value, value) if relu else value)
-    return out
-
-
-@kernel
-def linear_gradient(
-    grad: Matrix, x: Matrix, matrix: Matrix, out: Matrix, bounds: Bounds, relu: bool
-) -> tuple[Matrix, Matrix]:
-    to_x, to_matrix = empty(len(x), x.shape[1]), np.empty_like(matrix)
-    passed = empty(np.diff(bounds).max(), grad.shape[1])
-    for seed in range(len(matrix)):
-        first, end, to_weights = bounds[seed], bounds[seed + 1], to_matrix[seed]
-        for at in range(0, grad.shape[1], LANES):
-            to_bias = fill(0)
-            for i in range(first, end):
-                value = where_positive(load(grad, i, at), load(out, i, at)) if relu else load(grad, i, at)
-                store(passed, i - first, at, value)
-                to_bias += value
-            store(to_weights, len(to_weights) - 1, at, to_bias)
-        np.dot(passed[: end - first], matrix[seed][:-1].T, to_x[first:end])
-        np.dot(x[first:end].T, passed[: end - first], to_weights[:-1])
-    return to_x, to_matrix
 
 
 @njit(inline="always")
-def _dot(a: Matrix, i: int, b: Matrix, j: int) -> float:
+def dot(a: Matrix, i: int, b: Matrix, j: int) -> float:
     summed = fill(0)
     for at in range(0, a.shape[1], LANES):
         summed += load(a, i, at) * load(b, j, at)
@@ -204,7 +175,7 @@ def _dot(a: Matrix, i: int, b: Matrix, j: int) -> float:
 def normalize(x: Matrix) -> tuple[Matrix, Weights]:
     out, scale = empty(len(x), x.shape[1]), np.empty(len(x), np.float32)
     for i in range(len(x)):
-        scale[i] = _dot(x, i, x, i)
+        scale[i] = dot(x, i, x, i)
     for i in range(len(x)):
         scale[i] = np.float32(1) / max(np.sqrt(scale[i]), np.float32(SMALLEST_NORM))
     for at in range(0, x.shape[1], LANES):
@@ -217,7 +188,7 @@ def normalize(x: Matrix) -> tuple[Matrix, Weights]:
 def normalize_gradient(grad: Matrix, out: Matrix, scale: Weights) -> Matrix:
     to_x = empty(len(out), out.shape[1])
     for i in range(len(out)):
-        along = _dot(grad, i, out, i)
+        along = dot(grad, i, out, i)
         for at in range(0, out.shape[1], LANES):
             store(to_x, i, at, scale[i] * (load(grad, i, at) - along * load(out, i, at)))
     return to_x
@@ -228,7 +199,7 @@ def scores(queries: Matrix, items: Matrix, candidates: Ids) -> Matrix:
     out = np.empty(candidates.shape, np.float32)
     for i in range(len(queries)):
         for j in range(candidates.shape[1]):
-            out[i, j] = _dot(queries, i, items, candidates[i, j])
+            out[i, j] = dot(queries, i, items, candidates[i, j])
     return out
 
 

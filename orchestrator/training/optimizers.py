@@ -10,13 +10,13 @@ from torch import Tensor
 
 from models.block import Dense
 from models.network import Network
-from models.ops.kernels import Matrix, kernel
+from models.ops.kernels import Matrix, dot, kernel
 from models.ops.lanes import LANES, fill, load, sqrt, store
 from orchestrator.training.settings import TrainConfig
 from sampling.graph import Ids
-from sampling.neighborhoods import Bounds, Level
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
+ONE_ROW = np.zeros(1, np.uint32)
 FROM_TORCH: dict[str, tuple[Any, dict[str, Any]]] = {
     "adam": (torch.optim.Adam, {"betas": BETAS, "eps": EPSILON}),
     "lazy_adam": (torch.optim.Adam, {"betas": BETAS, "eps": EPSILON}),
@@ -67,11 +67,8 @@ class TorchOptimizer:
     def __init__(
         self, config: TrainConfig, network: Network, state: dict[str, Tensor], steps_done: int
     ) -> None:
-        self.config, self.named, self.table = (
-            config,
-            dict(network.named_parameters()),
-            network.encoder.inputs.table,
-        )
+        self.config, self.named = config, dict(network.named_parameters())
+        self.table: Any = network.encoder.inputs.table
         kind, options = FROM_TORCH[config.optimizer]
         fused = {"fused": True} if kind is torch.optim.Adam and self.table.is_cuda else {}
         self.optimizer = kind(self.named.values(), config.learning_rate, **options, **fused)
@@ -85,12 +82,12 @@ class TorchOptimizer:
         return {f"{name}/{key}": kept[key] for name, kept in each for key in kept if key != "step"}
 
     @torch.no_grad()
-    def step(self, rate: float, number: int, inputs: Level) -> None:
-        lazy = self.config.optimizer == "lazy_adam" and self.table.grad is not None
+    def step(self, rate: float, number: int) -> None:
+        lazy = self.config.optimizer == "lazy_adam"
         if lazy:
             moments = self.optimizer.state[self.table]
             before = {key: value.clone() for key, value in moments.items() if key != "step"}
-            table, used = self.table.clone(), (self.table.grad != 0).any(dim=2, keepdim=True)  # type: ignore[union-attr]
+            table, used = self.table.clone(), (self.table.grad != 0).any(dim=2, keepdim=True)
         if self.config.weight_decay:
             torch._foreach_mul_(list(self.named.values()), 1 - rate * self.config.weight_decay)
         self.optimizer.param_groups[0]["lr"] = rate
@@ -108,30 +105,29 @@ class KernelAdam:
     def __init__(
         self, config: TrainConfig, network: Network, state: dict[str, Tensor], steps_done: int
     ) -> None:
-        self.config, self.inputs = config, network.encoder.inputs
+        self.config = config
+        self.table: Any = network.encoder.inputs.table
         self._state, self._arrays = {}, []
         for name, weight in network.named_parameters():
             weight.grad = torch.zeros_like(weight)
             keys = f"{name}/exp_avg", f"{name}/exp_avg_sq"
             self._state |= {key: state.get(key, weight.grad).clone() for key in keys}
-            lazy = weight is self.inputs.table and config.optimizer == "lazy_adam"
+            lazy = weight is self.table and config.optimizer == "lazy_adam"
             tensors = weight, weight.grad, *(self._state[key] for key in keys)
             self._arrays.append(
                 (lazy, [t.detach().numpy().reshape(-1, t.shape[-1] if lazy else t.numel()) for t in tensors])
             )
-        self._seen = np.zeros(self.inputs.table.shape[1], np.bool_)
+        self._seen = np.zeros(self.table.shape[:2].numel(), np.bool_)
 
     def state(self) -> dict[str, Tensor]:
         return self._state
 
-    def step(self, rate: float, number: int, inputs: Level) -> None:
+    def step(self, rate: float, number: int) -> None:
         root = math.sqrt(1 - BETAS[1] ** number)
         factors = rate * root / (1 - BETAS[0] ** number), EPSILON * root, 1 - rate * self.config.weight_decay
         for lazy, arrays in self._arrays:
-            if lazy:
-                _adam_rows(*arrays, *factors, _rows_read(*inputs, *self.inputs.bags[:2], self._seen))
-            else:
-                _adam(*arrays, *factors, 0)
+            rows = _distinct(self.table.rows_read, self._seen) if lazy else ONE_ROW
+            _adam(*arrays, *factors, rows, lazy)
 
 
 @kernel
@@ -143,48 +139,29 @@ def _adam(
     rate: float,
     epsilon: float,
     keep: float,
-    row: int,
-) -> None:
-    for at in range(0, weight.shape[1], LANES):
-        g = load(grad, row, at)
-        m = BETAS[0] * load(mean, row, at) + (1 - BETAS[0]) * g
-        v = BETAS[1] * load(square, row, at) + (1 - BETAS[1]) * g * g
-        store(weight, row, at, keep * load(weight, row, at) - rate * m / (sqrt(v) + epsilon))
-        store(mean, row, at, m)
-        store(square, row, at, v)
-        store(grad, row, at, fill(0))
-
-
-@kernel
-def _adam_rows(
-    weight: Matrix,
-    grad: Matrix,
-    mean: Matrix,
-    square: Matrix,
-    rate: float,
-    epsilon: float,
-    keep: float,
     rows: Ids,
+    lazy: bool,
 ) -> None:
     for row in rows:
-        if grad[row].any():
-            _adam(weight, grad, mean, square, rate, epsilon, keep, np.int64(row))
+        if lazy and dot(grad, row, grad, row) == 0:
+            continue
+        for at in range(0, weight.shape[1], LANES):
+            g = load(grad, row, at)
+            m = BETAS[0] * load(mean, row, at) + (1 - BETAS[0]) * g
+            v = BETAS[1] * load(square, row, at) + (1 - BETAS[1]) * g * g
+            store(weight, row, at, keep * load(weight, row, at) - rate * m / (sqrt(v) + epsilon))
+            store(mean, row, at, m)
+            store(square, row, at, v)
+            store(grad, row, at, fill(0))
 
 
 @kernel
-def _rows_read(nodes: Ids, bounds: Bounds, start: Ids, token: Ids, seen: np.ndarray) -> Ids:
-    most = 1
-    for node in nodes:
-        most += np.int64(start[node + 1] - start[node])
-    rows, count = np.empty(most, np.uint32), 0
-    for seed in range(len(bounds) - 1):
-        first = count
-        for node in nodes[bounds[seed] : bounds[seed + 1]]:
-            for e in range(start[node], start[node + 1]):
-                rows[count] = token[e]
-                count += not seen[token[e]]
-                seen[token[e]] = True
-        for i in range(first, count):
-            seen[rows[i]] = False
-            rows[i] += seed * len(seen)
-    return rows[:count]
+def _distinct(rows: Ids, seen: np.ndarray) -> Ids:
+    found, count = np.empty(len(rows) + 1, np.uint32), np.uint64(0)
+    for row in rows:
+        found[count] = row
+        count += np.uint64(not seen[row])
+        seen[row] = True
+    for row in found[:count]:
+        seen[row] = False
+    return found[:count]

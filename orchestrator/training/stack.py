@@ -79,7 +79,7 @@ class Stack:
                 penalty.backward()
             loss.backward(ones)
             rate = optimizers.learning_rate(config, number, config.epochs * self.steps)
-            self.optimizer.step(rate, number, batch.hops[0].sources if batch.hops else batch.items)
+            self.optimizer.step(rate, number)
             if config.max_norm:
                 optimizers.limit_norms(network, config.max_norm)
             losses.append(loss.detach())

@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 import safetensors.torch
 import torch
-from threadpoolctl import ThreadpoolController
 
 from data_pipeline.dataset import Dataset, Events
 from models.counting import BASELINES
@@ -61,7 +60,6 @@ class Trainer:
         self.running = list(seeds)
         self._progress = {seed: Progress() for seed in seeds}
         self._best: dict[int, Tensors] = {seed: {} for seed in seeds}
-        self._pools = _thread_pools()
         self._evaluator = Evaluator(settings.evaluate, data, settings.query.window, settings.evaluate.users)
         self.stack, self.epoch = None, 0
         if not settings.deterministic:
@@ -185,20 +183,11 @@ class Trainer:
         torch.set_num_threads(self.threads)
         torch.set_flush_denormal(True)  # Adam's unused moments decay into numbers that are slow to multiply
         try:
-            with (
-                self._pools.limit(limits=1, user_api="blas"),
-                torch.random.fork_rng([self.device] if cuda else []),
-            ):
+            with torch.random.fork_rng([self.device] if cuda else []):
                 yield
         finally:
             torch.set_flush_denormal(False)
             torch.set_num_threads(threads)
-
-
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that it is found)
-
-    return ThreadpoolController()
 
 
 def _collapsed(vectors: torch.Tensor) -> bool:
