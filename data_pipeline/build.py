@@ -27,8 +27,12 @@ from data_pipeline.tables import Table
 class Sizes:
     """How much one task takes on. The result does not depend on it."""
 
-    block_bytes: int = 8 << 20
-    bucket_rows: int = 1 << 19
+    block_bytes: int | None = None
+    bucket_rows: int | None = None
+
+
+def _clamped(size: int, least: int, most: int) -> int:
+    return min(max(size, least), most)
 
 
 def build(
@@ -37,10 +41,15 @@ def build(
     """Write everything but the manifest into `folder`, and return the manifest."""
     with scheduler(config.scheduler, scratch) as dask:
         tables, sides = open_sources(config, found, scratch, dask)
-        log = scan(tables, config, scratch, dask, sizes.block_bytes)
+        # Small tasks stay in the processor's cache. But each block holds a slice of each bucket, and
+        # lists its own ids, so both grow with the log.
+        total = sum(table.file.size for _, table in tables)
+        block = sizes.block_bytes or _clamped(total // 16, 2 << 20, 16 << 20)
+        log = scan(tables, config, scratch, dask, block)
         if not log.spills:
             raise _nothing_left(config, log.rows, log.dropped)
-        shuffled = shuffle(log, _period(config, log), dask, sizes.bucket_rows)
+        bucket = sizes.bucket_rows or _clamped(log.rows // 128, 1 << 17, 1 << 22)
+        shuffled = shuffle(log, _period(config, log), dask, bucket)
         _check_dates(config, log, shuffled)
         buckets, repeats = _order(shuffled, config, scratch, dask)
         rules, censuses = _filter(buckets, shuffled, config, log.unit, dask)
@@ -69,6 +78,7 @@ def build(
         "users": len(users),
         "items": len(trained),
         "items_without_training_events": int((~trained).sum()),
+        "files": len(tables),
         "input_rows": log.rows,
         "rows": rows,
         "dropped": dict(sorted(dropped.items())),
@@ -96,7 +106,15 @@ def open_sources(
     jobs = [(file, layout.text, config) for part in parts for file in part]
     numbers = [number for number, part in enumerate(parts) for _ in part]
     tables = dask.map("Opening files", layouts.open_events, jobs)
-    names = event_columns(tables[0], config)
+    try:
+        names, *_ = (event_columns(table, config) for table in tables)
+    except DataError as error:
+        if len(layout.events) == 1:
+            raise
+        raise DataError(
+            f"{error} All {len(layout.events)} files of data.source are read as events. If some are not, "
+            "narrow it to a file or a glob."
+        ) from None
     sides = {}
     for role, own, source in (("item", config.items, layout.items), ("user", config.users, layout.users)):
         if own:
@@ -121,7 +139,7 @@ def _check_dates(config: DataConfig, log: Log, shuffled: Shuffled) -> None:
     moments = [config.filters.since, config.filters.until]
     moments += [config.split.val, config.split.test] if isinstance(config.split, TimeSplit) else []
     dates = [moment for moment in moments if isinstance(moment, str)]
-    if dates and log.unit and not config.time_format and shuffled.span[1] < times.YEAR:
+    if dates and log.unit and not config.time_format and shuffled.span[1] < 10 * times.YEAR:
         raise DataError(
             f"The config has the date {dates[0]}, but the log's times are numbers that are not Unix times. "
             "Give a number like theirs instead, or set data.time_format (for example to '%Y%m%d')."
@@ -138,7 +156,8 @@ def _order(shuffled: Shuffled, config: DataConfig, scratch: Path, dask: Schedule
         if kind == "early":
             raise DataError(
                 f"The splits overlap in time: {event} in {PARTS[later]}, before their last event in "
-                f"{PARTS[earlier]}. A model would learn from the future. Set data.split.ordered to false to allow it."
+                f"{PARTS[earlier]}. A model would learn from the future. Set data.split.ordered to false "
+                "to allow it."
             ) from None
         remedy = ", or set data.repeats to keep if these are two events" if config.repeats == "first" else ""
         raise DataError(

@@ -20,13 +20,18 @@ def write_catalogue(
     """Vocabularies and scales come from the `trained` items alone. Returns entries for the manifest."""
     arrays: dict[str, Any] = {}
     encoders: dict[str, list[dict[str, Any]]] = {"item": [], "user": []}
-    entries: dict[str, Any] = {"features": {"item": [], "user": []}, "not_in_table": {}, "unused_columns": {}}
+    entries: dict[str, Any] = {"features": {"item": [], "user": []}, "tables": {}}
     for role, own in ids.items():
         table = {"index": np.arange(len(own), dtype=np.int32), "id": own, "label": pa.repeat("", len(own))}
         if side := sides.get(role):
             rows = join(side, own, role)
-            entries["not_in_table"][role] = rows.null_count
-            unused = entries["unused_columns"][role] = list(side.unused)
+            unused = list(side.unused)
+            entries["tables"][role] = {
+                "id": side.id_column,
+                "title": side.title_column,
+                "unused": unused,
+                "missing": rows.null_count,
+            }
             if side.titles is not None:
                 table["label"] = side.titles.take(rows).fill_null("")
             for name, config in side.kinds.items():
@@ -43,7 +48,7 @@ def write_catalogue(
                     arrays[f"{prefix}.values"] = feature.values
                 encoders[role].append(vars(encoder))
                 size = len(encoder.vocabulary or encoder.center)
-                entries["features"][role].append({"name": name, "kind": config.kind, "size": size})
+                entries["features"][role].append({"name": name, **config.model_dump(), "size": size})
         pq.write_table(pa.table(table), folder / f"{role}s.parquet")
     np.savez(folder / "features.npz", **arrays)
     (folder / "encoders.json").write_text(json.dumps(encoders), "ascii")

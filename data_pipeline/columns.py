@@ -13,11 +13,11 @@ _USER = (
 _ITEM = (
     "(item|product|prod|movie|film|article|book|song|track|video|game|content|business|listing|anime|news)"
 )
-_EVENT = (
-    "(event|order|invoice|purchase|transaction|review|rating|click|view|play|visit|unixreview|unix|created)"
-)
+_EVENT = "(event|order|invoice|purchase|transaction|review|rating|click|unixreview|unix|created)"
+# Times of something other than the event. Durations, such as watch_time, match no pattern at all.
+_OTHER_TIME = "(?!.*(birth|release|sign|regist|join|publish|expir|ship|deliver|updat|modifi|load))"
 
-# Columns that match the same pattern are equally likely. A later pattern counts only if no earlier one matches.
+# Columns that match one pattern are equally likely. A later pattern counts only if no earlier one matches.
 PATTERNS = {
     "user": (f"{_USER}{_ID}?|uid", f"(session|visit|device|person|author|profile){_ID}?|{_USER}name|email"),
     "item": (
@@ -27,7 +27,7 @@ PATTERNS = {
     ),
     "time": (
         f"{_EVENT}?(time|timestamp|datetime|date|ts|epoch)(utc|s|ms|us|ns)?|tdat|{_EVENT}at",
-        ".*(timestamp|datetime|date|time|edat|edon)|when|day",
+        f"{_OTHER_TIME}.*(timestamp|datetime|date|edat|edon)|when",
     ),
     "rating": (f"{_ITEM}?(rating|stars|score|overall)", ".*rating"),
     "title": (f"{_ITEM}?(title|name)", "description"),
@@ -68,7 +68,7 @@ def choose(table: Table, role: str, wanted: str | None, key: str) -> str:
         remedy += ", or set that to false if the rows are in time order"
     elif table.format == "delimited":
         remedy += f". If the file has no header row, list its columns in {table.key}.header"
-    raise DataError(f"{where} has no column that is named like a {role} column. {have} {remedy}.")
+    raise DataError(f"{where} has no column whose name says that it is the {role}. {have} {remedy}.")
 
 
 def names_a_code(name: str) -> bool:

@@ -98,6 +98,9 @@ class Text(Section):
 
     separator: Separator | None = Field(None, description="Between fields. Default: recognised.")
     encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(None, description="Default: UTF-8.")
+    quoted: bool | None = Field(
+        None, description='Whether " encloses fields. Default: yes, except with `::`.'
+    )
     header: tuple[str, ...] | None = Field(None, description="Column names, for a file that has none.")
 
 

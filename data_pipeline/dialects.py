@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
@@ -12,7 +13,8 @@ from data_pipeline import limits
 from data_pipeline.config import Text
 from data_pipeline.errors import BadRow, DataError
 from data_pipeline.files import File
-from data_pipeline.reading import decoded, json_rows, rows, wrong_encoding
+from data_pipeline.parsers import json_rows, rows, unpadded
+from data_pipeline.reading import decoded, wrong_encoding
 from data_pipeline.tables import Table
 
 ATOMIC = (".inter", ".item", ".user")
@@ -35,13 +37,15 @@ def open_table(file: File, text: Text, key: str, is_header: Callable[[Sequence[s
     if sample.lstrip().startswith("{") or file.suffix in (".jsonl", ".ndjson", ".json"):
         return _json_lines(Table(file, "jsonl", (), key, encoding=encoding), sample)
     separator = text.separator or ("\t" if file.suffix in ATOMIC else _separator(sample))
-    quoted = separator != "::" and file.suffix not in ATOMIC
+    quoted = separator != "::" and file.suffix not in ATOMIC if text.quoted is None else text.quoted
+    padded = quoted and sample.count(f"{separator} ") > 0.9 * sample.count(separator)
+    table = Table(file, "delimited", (), key, separator, quoted, padded, encoding)
+    head = list(islice(rows(unpadded(sample.encode(), table).decode(), separator, quoted), HEADER_WITHIN + 1))
     if text.header:
-        return Table(file, "delimited", _distinct(text.header), key, separator, quoted, encoding)
-    head = list(islice(rows(sample, separator, quoted), HEADER_WITHIN + 1))
+        return replace(table, names=_distinct(text.header))
     filled = [n for n, (_, cells) in enumerate(head[:HEADER_WITHIN]) if any(map(str.strip, cells))] or [0]
     width = Counter(len(head[n][1]) for n in reversed(filled)).most_common(1)[0][0]
-    headers = [n for n in filled if is_header(head[n][1])]
+    headers = list(islice((n for n in filled if is_header(head[n][1])), 1))
     full = [
         n for n in filled if len(head[n][1]) == width and all(map(str.strip, head[n][1][1 : width - 1 or 1]))
     ]
@@ -51,7 +55,7 @@ def open_table(file: File, text: Text, key: str, is_header: Callable[[Sequence[s
     if below and all(len(cells) == len(names) + 1 and not cells[-1].strip() for cells in below):
         names.append("")  # each row ends with a separator, but the header does not
     skip = head[at + 1][0] if at + 1 < len(head) else sample.count("\n") + 1
-    return Table(file, "delimited", _distinct(names), key, separator, quoted, encoding, skip)
+    return replace(table, names=_distinct(names), skip=skip)
 
 
 def _distinct(names: Sequence[str]) -> tuple[str, ...]:
@@ -85,9 +89,15 @@ def _sample(file: File, encoding: str, key: str) -> str:
 
 
 def _separator(sample: str) -> str:
-    import csv
+    from clevercsv import Detector
 
-    return csv.Sniffer().sniff(sample, ",;\t|").delimiter
+    head = "\n".join(sample.replace("\0", "").split("\n")[: 2 * HEADER_WITHIN])
+    # Dates and titles are full of colons and spaces, so those are offered only where they are likely.
+    offered = [mark for mark in (",", ";", "\t", "|", "::") if mark in head] or [" "]
+    if len(offered) == 1:
+        return offered[0]
+    dialect = Detector().detect(head[:SAMPLE_CHARACTERS], delimiters=[mark[0] for mark in offered])
+    return next((mark for mark in offered if dialect and mark[0] == dialect.delimiter), offered[0])
 
 
 def _parquet(file: File, key: str) -> Table:
@@ -108,4 +118,4 @@ def _json_lines(table: Table, sample: str) -> Table:
         raise table.error(fault) from None
     only = {name: next(iter(kinds)) for name, kinds in seen.items() if len(kinds) == 1}
     types = {name: JSON_TYPES[kind] for name, kind in only.items() if kind in JSON_TYPES}
-    return Table(table.file, "jsonl", tuple(seen), table.key, encoding=table.encoding, types=types)
+    return replace(table, names=tuple(seen), types=types)

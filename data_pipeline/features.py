@@ -10,14 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from data_pipeline.columns import matching
 from data_pipeline.config import FeatureKind
 from data_pipeline.dataset import Feature, Numbers, Tokens
 from data_pipeline.errors import BadRow, DataError, shown
-from data_pipeline.values import as_numbers, as_text, refuse
+from data_pipeline.values import as_mask, as_numbers, as_text, refuse
 
 MOST_TOKENS = 100_000
 MOST_DEVIATIONS = 5.0
 WORD_GAP = r"[^\pL\pN\pM]+"
+UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}])"  # scripts without spaces: each character is a token
 TAG_GAP = r"[|;,]"
 
 
@@ -74,7 +76,7 @@ def parse(values: pa.Array, name: str, kind: FeatureKind, separator: str | None 
     rows, cells = pc.list_parent_indices(values).to_numpy(), values.flatten()
     if kind == "tags" or not pa.types.is_floating(cells.type):
         cells = _labels(cells, name)
-        filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False)
+        filled = as_mask(pc.not_equal(cells, ""))
         rows, cells = rows[filled], cells.filter(filled)
     if kind == "vector":
         try:
@@ -91,8 +93,8 @@ def encode_rows(encoders: Sequence[Encoder], rows: pa.Table) -> tuple[Feature, .
     """Encode new items or users from raw columns. A column that is left out counts as missing."""
     features = []
     for encoder in encoders:
-        name = encoder.name
-        raw = rows[name].combine_chunks() if name in rows.column_names else pa.nulls(len(rows), pa.string())
+        name, found = encoder.name, matching(encoder.name, rows.column_names)
+        raw = rows[found[0]].combine_chunks() if found else pa.nulls(len(rows), pa.string())
         try:
             features.append(encoder.encode(parse(raw, name, encoder.kind, encoder.separator)))
         except BadRow as fault:
@@ -125,18 +127,18 @@ def _bracketed(cell: str, gap: str) -> list[str]:
 
 
 def _tokens(values: pa.Array, kind: FeatureKind) -> tuple[NDArray[np.int64], pa.Array]:
-    """All tokens, and the row that each comes from."""
+    """All tokens, whatever their case and width, and the row that each comes from."""
+
+    def folded(text: pa.Array) -> pa.Array:
+        return pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
+
     if kind == "category":
-        return np.flatnonzero(values.is_valid().to_numpy(zero_copy_only=False)), values.drop_null()
-    if kind == "text":
-        # Chinese and Japanese put no spaces between words, so there each character is a token.
-        spaced = pc.replace_substring_regex(
-            pc.utf8_lower(values), r"([\p{Han}\p{Hiragana}\p{Katakana}])", r" \1 "
-        )
-        values = pc.split_pattern_regex(spaced, WORD_GAP)
-    words = values.flatten()
-    filled = pc.not_equal(words, "").to_numpy(zero_copy_only=False)
-    return pc.list_parent_indices(values).to_numpy()[filled], words.filter(filled)
+        return np.flatnonzero(as_mask(values.is_valid())), folded(values.drop_null())
+    if kind == "tags":
+        return pc.list_parent_indices(values).to_numpy(), folded(values.flatten())
+    words = pc.split_pattern_regex(pc.replace_substring_regex(folded(values), UNSPACED, r" \1 "), WORD_GAP)
+    filled = as_mask(pc.not_equal(words.flatten(), ""))
+    return pc.list_parent_indices(words).to_numpy()[filled], words.flatten().filter(filled)
 
 
 def _matrix(values: pa.Array, width: int, name: str) -> NDArray[np.float64]:
@@ -145,7 +147,7 @@ def _matrix(values: pa.Array, width: int, name: str) -> NDArray[np.float64]:
         return values.to_numpy(zero_copy_only=False)[:, None]
     check_width(values, width, name)
     matrix = np.full((len(values), width), np.nan)
-    matrix[values.is_valid().to_numpy(zero_copy_only=False)] = values.flatten().to_numpy().reshape(-1, width)
+    matrix[as_mask(values.is_valid())] = values.flatten().to_numpy().reshape(-1, width)
     return matrix
 
 

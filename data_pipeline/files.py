@@ -215,7 +215,7 @@ def _fetch(key: str, url: str) -> File:
             seen.write_text(tag or "")
     except (OSError, ValueError) as error:
         raise DataError(
-            f"Could not download {public}: {_cause(error)}. Download it yourself and give its path as data.{key}."
+            f"Could not download {public}: {_cause(error)}. Download it and give its path as data.{key}."
         ) from None
     with path.open("rb") as content:
         stamp = hashlib.file_digest(content, "sha256").hexdigest()

@@ -43,8 +43,8 @@ def prepare(config: DataConfig, output: Path | None = None, sizes: "Sizes | None
                     _write(config, found, folder, recipe, sizes)
     except OSError as error:
         raise DataError(
-            f"Could not prepare {config.public_source}: {error}. Check the permissions and the free space there; "
-            "PINSWEEP_CACHE moves the cache."
+            f"Could not prepare {config.public_source}: {error}. Check the permissions and the free "
+            "space there. PINSWEEP_CACHE moves the cache."
         ) from None
     return folder
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from data_pipeline import limits, reading
 from data_pipeline.columns import choose
 from data_pipeline.config import DataConfig
-from data_pipeline.errors import BadRow, DataError
+from data_pipeline.errors import BadRow, DataError, shown
 from data_pipeline.schedule import Scheduler
 from data_pipeline.tables import Chunk, Extent, Piece, Table
 from data_pipeline.times import CERTAIN, ORDERS, Times, as_times, check_units
@@ -49,6 +49,8 @@ class Scanned:
     rows: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     units: list[dict[str, tuple[int, int]]] = field(default_factory=list)
+    forms: dict[str, str] = field(default_factory=dict)
+    """An example of a time that is a `date`, and of one that is a `number`."""
     faults: dict[str, BadRow] = field(default_factory=dict)
     """The first `error`, the first `ambiguous` date, and the first misfit of each order of dates."""
 
@@ -85,7 +87,7 @@ def scan(
         for piece in reading.pieces(table, block)
     ]
     # A fault in the first rows of a long log should not wait for all the others to be read.
-    first = dask.map("Reading", scan_piece, jobs[:1]) if len(jobs) > 8 else []
+    first = dask.map("Reading", scan_piece, jobs[:1]) if len(jobs) > 32 else []
     if first and "error" in first[0].faults:
         raise tables[0][1].error(first[0].faults["error"])
     results = first + dask.map("Reading", scan_piece, jobs[len(first) :])
@@ -97,7 +99,7 @@ def scan(
         if not piece.start:
             lines = 0
         elif result.extent.start != stop:  # The piece before it ran on, to close a quote.
-            [result] = dask.map(None, scan_piece, [(replace(piece, start=stop), *rest)])
+            [result] = dask.map("Reading", scan_piece, [(replace(piece, start=stop), *rest)])
         for kind, fault in result.faults.items():
             error = piece.table.error(BadRow(lines + fault.position, fault.problem))
             faults.setdefault(kind, (total.rows + fault.position, error))
@@ -108,6 +110,12 @@ def scan(
         total.rows += result.rows
         total.dropped += result.dropped
         total.units += result.units
+        for form, example in result.forms.items():
+            total.forms.setdefault(form, f"{example} in {piece.table.file.label}")
+    if len(total.forms) > 1:
+        raise DataError(
+            f"The times mix numbers ({total.forms['number']}) and dates ({total.forms['date']}). Write all alike."
+        )
     if total.rows > limits.EVENTS:
         raise DataError(f"The log has {total.rows:,} rows. The limit is {limits.EVENTS:,}.")
     unit = check_units(total.units, config.public_source)
@@ -174,7 +182,9 @@ def _scan_chunk(
         times = as_times(column("time"), names["time"], config.time_format) if "time" in names else Times({})
     except BadRow as fault:
         raise BadRow(int(kept[fault.position]), fault.problem) from None
-    result.units.append(times.units)
+    if times.readings:
+        result.units.append(times.units or {})
+        result.forms.setdefault("date" if times.units is None else "number", shown(column("time")[0]))
     for kind, found in {**times.misfits, "ambiguous": times.example}.items():
         if found and kind not in result.faults:
             result.faults[kind] = BadRow(chunk.line(int(kept[found.position])), found.problem)

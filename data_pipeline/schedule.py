@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,40 +12,48 @@ import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import Progress, SpinnerColumn
 
 from data_pipeline.errors import DataError
 from data_pipeline.places import without_secrets
 
 T = TypeVar("T")
 
-MOST_THREADS = 8  # Each holds a chunk in memory, and more of them only queue for the disk.
+MOST_THREADS = 8  # Each holds a chunk in memory.
 
 
 class Scheduler:
-    def __init__(self, progress: Progress, client: Any = None) -> None:
-        self._progress = progress
-        self._client = client
+    def __init__(self, progress: Progress, pool: Executor, client: Any = None) -> None:
+        self._progress, self._pool, self._client = progress, pool, client
 
-    def map(self, label: str | None, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+    def map(self, label: str, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
         """`function(*job)` for each job, in the order of the jobs."""
-        bar = self._progress.add_task(label or "", total=len(jobs), visible=label is not None)
+        bar = self._progress.add_task(label, total=len(jobs))
         name = f"{function.__name__}-{uuid.uuid4().hex}"
         keys = [(name, number) for number in range(len(jobs))]
         graph = {key: Task(key, _Call(function, job)) for key, job in zip(keys, jobs, strict=True)}
+        run = self._on_cluster if self._client else self._on_threads
         try:
-            if self._client is None:
-                advance = (None, None, None, lambda *_: self._progress.advance(bar), None)
-                threads = dask.config.get("num_workers", None) or min(CPU_COUNT, MOST_THREADS)
-                return list(dask.threaded.get(graph, keys, num_workers=threads, callbacks=[advance]))
-            from distributed import as_completed
-
-            futures = self._client.get(graph, keys, sync=False)
-            for _ in as_completed(futures):
-                self._progress.advance(bar)
-            return self._client.gather(futures)
+            return run(graph, lambda *_: self._progress.advance(bar))
         finally:
             self._progress.remove_task(bar)
+
+    def _on_threads(self, graph: dict[Any, Task], advance: Callable[..., None]) -> list[Any]:
+        after_each_task = (None, None, None, advance, None)
+        return list(dask.threaded.get(graph, list(graph), pool=self._pool, callbacks=[after_each_task]))
+
+    def _on_cluster(self, graph: dict[Any, Task], advance: Callable[..., None]) -> list[Any]:
+        from distributed import KilledWorker, as_completed
+
+        futures = self._client.get(graph, list(graph), sync=False)
+        for _ in as_completed(futures, loop=self._client.loop):
+            advance()
+        try:
+            return self._client.gather(futures)
+        except (KilledWorker, CancelledError) as error:
+            raise DataError(
+                f"The Dask cluster lost a task: {error} Give each worker thread 500 MB."
+            ) from None
 
 
 class _Call:
@@ -62,8 +71,11 @@ def scheduler(address: str | None, scratch: Path) -> Iterator[Scheduler]:
     console = Console(stderr=True)
     with ExitStack() as stack:
         client = stack.enter_context(_connect(address, scratch)) if address else None
-        progress = Progress(console=console, transient=True, disable=not console.is_terminal)
-        yield Scheduler(stack.enter_context(progress), client)
+        columns = SpinnerColumn(), *Progress.get_default_columns()
+        progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        # Our own pool, so that no task still writes when a failed run's files are removed.
+        pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or min(CPU_COUNT, MOST_THREADS))
+        yield Scheduler(stack.enter_context(progress), stack.enter_context(pool), client)
 
 
 @contextmanager

@@ -101,7 +101,7 @@ def shuffle(log: Log, period: tuple[int, int] | None, dask: Scheduler, bucket_ro
 
 
 def _tally(groups: list[list[Spill]], dask: Scheduler) -> list[pa.Table]:
-    """Each user and each item with its number of rows, merged as a tree so that few lists are open at once."""
+    """Each user and each item with its number of rows, merged as a tree to bound the memory."""
     while True:
         merged = dask.map("Collecting ids", merge_ids, [(group,) for group in groups])
         if len(merged) == 1:

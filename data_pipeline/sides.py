@@ -13,7 +13,7 @@ from data_pipeline.dialects import open_table
 from data_pipeline.errors import BadRow, DataError, listed, shown
 from data_pipeline.files import File
 from data_pipeline.tables import Table
-from data_pipeline.values import MISSING_NUMBERS, NUMBER, as_ids, as_text
+from data_pipeline.values import MISSING_NUMBERS, NUMBER, UNIT, as_ids, as_text
 
 Columns = dict[str, pa.Array]
 
@@ -23,6 +23,7 @@ ATOMIC_KINDS = {
     "float": FeatureConfig(kind="number"),
     "float_seq": FeatureConfig(kind="vector"),
 }
+AMOUNT = rf"^[+-]?({UNIT})?\d{{1,3}}([., ']?\d{{3}})*([.,]\d+)?({UNIT})?$"
 JUDGED_ROWS = 10_000
 
 
@@ -64,7 +65,7 @@ def read_side(source: SideSource, role: str, log_column: str) -> Side:
     first = tables[0]
     found = id_columns(first.names)
     id_name = columns.choose(first, role, found[0] if len(found) == 1 else config.id, f"{key}.id")
-    others = [name for name in first.names if name != id_name and name.strip()]
+    others = sorted((name for name in first.names if name != id_name and name.strip()), key=columns.plain)
     title = columns.choose(first, "title", config.title, f"{key}.title") if config.title else None
     title = title or next(iter(columns.candidates("title", others)), None)
     kinds = dict(config.features or {})
@@ -164,7 +165,7 @@ def _kind(values: pa.Array, name: str, is_title: bool) -> FeatureKind | None:
         return "category" if repeating else None
     if share(r"^\w+://|^\S+@\S+$|^\d{4}-\d\d-\d\d|^\{") > 0.5:
         return None
-    if max(share(NUMBER), share(r"^[+-]?\d{1,3}([., ']?\d{3})*([.,]\d+)?$")) > 0.5:
+    if max(share(NUMBER), share(AMOUNT)) > 0.5:
         return "category" if share(r"^0\d") else "number"
     if share(r"^\[?[-+\d.eE\s,;|\x22]+\]?$") == 1 and share(r"\d\.\d+[^\d.].*\d\.\d") > 0.5:
         return "vector"

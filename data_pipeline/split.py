@@ -62,9 +62,10 @@ def stable_order(*keys: np.ndarray) -> NDArray[np.int64]:
         return moves if order is None else order[moves]
 
     for key in reversed(keys):
-        digits = key.astype(np.uint64)
-        digits -= np.asarray(key.min()).astype(np.uint64)  # wraps around, so negative keys work too
-        bits = int(digits.max()).bit_length()
+        least = int(key.min())
+        if not (bits := (int(key.max()) - least).bit_length()):
+            continue
+        digits = np.subtract(key, least, dtype=np.int64).view(np.uint64)
         while bits:
             if used == 64:
                 order = sort()
@@ -194,4 +195,5 @@ def write_bucket(bucket: Slice, rules: Rules, first_user: int, items: Mask, fold
             use_dictionary=False,
             column_encoding=dict.fromkeys(table.column_names, "DELTA_BINARY_PACKED"),
             compression="none",
+            write_statistics=["user"],
         )

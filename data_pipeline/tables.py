@@ -19,6 +19,8 @@ class Table:
     """The config section that says how to read this file."""
     separator: str = ","
     quoted: bool = True
+    padded: bool = False
+    """Whether a space follows each separator."""
     encoding: str = "utf-8"
     skip: int = 0
     """Lines above the first row of data."""
@@ -50,7 +52,7 @@ class Chunk:
 
 @dataclass
 class Extent:
-    """What the reader of a piece has really covered. A quoted line break can carry it past the piece's end."""
+    """What the reader of a piece has covered. A quoted line break can carry it past the piece's end."""
 
     start: int = 0
     stop: int = 0

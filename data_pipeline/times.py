@@ -38,8 +38,8 @@ class Times:
     """The first row that rules out each other reading."""
     example: BadRow | None = None
     """A row on which the readings differ."""
-    units: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """For numbers: the earliest and latest time that was read in each unit."""
+    units: dict[str, tuple[int, int]] | None = None
+    """Only for numbers: the earliest and latest time that was read in each unit."""
 
 
 def as_times(values: pa.Array, name: str, pattern: str | None) -> Times:
@@ -70,11 +70,10 @@ def as_times(values: pa.Array, name: str, pattern: str | None) -> Times:
     numeric = as_mask(pc.match_substring_regex(digits, NUMBER))
     if pattern is None and not numeric.any():
         return _from_dates(text, name)
-    if pattern is not None or numeric.all():
-        refuse(~numeric, text, name, UNREADABLE)
-        return _from_decimals(digits, name, pattern)
-    refuse(numeric != (numeric.mean() >= 0.5), text, name, ", unlike the other times. Mend the row.")
-    raise AssertionError("unreachable")
+    if pattern is None and numeric.mean() < 0.5:
+        refuse(numeric, text, name, ", a number among dates. Mend the row.")
+    refuse(~numeric, text, name, UNREADABLE)
+    return _from_decimals(digits, name, pattern)
 
 
 def _nanoseconds(timestamps: pa.Array) -> Nanoseconds:
@@ -169,6 +168,8 @@ def _spelled(text: pa.Array) -> Nanoseconds:
         return iso
     from pandas.tseries.api import guess_datetime_format
 
+    # JavaScript's "GMT+0100 (CET)" is an hour ahead, but dateutil reads it as POSIX does: an hour behind.
+    text = pc.replace_substring_regex(text, r"(?:GMT|UTC)([+-][\d:]+)(?: \(.*\))?$", r"\1")
     times = np.full(len(text), NEVER)
     # A lenient parser would complete "10:30" or "May" from today's date.
     dated = r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}T|\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}\D*\d+\D+\d\d"

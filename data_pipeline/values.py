@@ -9,6 +9,7 @@ from data_pipeline import limits
 from data_pipeline.errors import BadRow, shown
 
 MISSING_NUMBERS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", r"\n"])
+UNIT = r"\s*[\p{Sc}%]\s*"
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
@@ -77,8 +78,8 @@ def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:
         numbers = values.cast(pa.float64(), safe=False)
     except pa.ArrowException:
         values = as_text(values, name)
-        text = pc.replace_substring_regex(pc.utf8_normalize(values, "NFKC"), r"(\d)[ '’](\d{3})", r"\1\2")
-        text = pc.replace_substring(text, "−", "-")
+        text = pc.replace_substring_regex(pc.utf8_normalize(values, "NFKC"), UNIT, "")
+        text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), r"[ '’](\d{3})", r"\1")
         problem = ", in which the comma may mark decimals or thousands. Write numbers without separators."
         unclear = pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2},\d{3}$")
         comma = pc.match_substring_regex(text, r"^[+-]?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][+-]?\d+)?$")
