@@ -197,9 +197,9 @@ class DGLLayerConfig(ForeignConfig):
     """A convolution from dgl.nn."""
 
     name: Literal["dgl"] = "dgl"
-    layer: Literal[
-        "GraphConv", "SAGEConv", "GATConv", "GATv2Conv", "DotGatConv", "EdgeConv", "GINConv", "AGNNConv"
-    ] = Field(description="The class in dgl.nn; these are the ones that work on sampled neighbourhoods.")
+    layer: Literal["GraphConv", "SAGEConv", "GATConv", "GATv2Conv", "EdgeConv", "GINConv", "AGNNConv"] = (
+        Field(description="The class in dgl.nn; these are the ones that work on sampled neighbourhoods.")
+    )
     options: dict[str, JsonValue] = Field({}, description="Keyword arguments, such as `num_heads`.")
 
     def build(self, relations: int, last: bool) -> Module:
@@ -245,7 +245,7 @@ class LastItemConfig(Config):
 class HistoryConfig(Config):
     """Ask with an encoding of the user's recent items."""
 
-    name: Literal["mean", "gru"] = Field(description="Decayed means of the history, or a GRU over it.")
+    name: Literal["mean", "lstm"] = Field(description="Decayed means of the history, or a GRU over it.")
     window: int = Field(50, ge=2, le=2048, description="Recent items that the query reads.")
     dropout: Share = Field(0.2, description="Dropout on the history's vectors and inside the encoder.")
 

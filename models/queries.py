@@ -25,11 +25,11 @@ class HistoryQuery(nn.Module):
     def __init__(self, config: HistoryConfig, width: int) -> None:
         super().__init__()
         self.dropout = nn.Dropout(config.dropout)
-        self.gru = nn.GRU(width, width, batch_first=True) if config.name == "gru" else None
+        self.lstm = nn.LSTM(width, width, batch_first=True) if config.name == "lstm" else None
         self.means = DecayedMeans()
-        inputs = width if self.gru else width * len(DECAYS)
+        inputs = width if self.lstm else width * len(DECAYS)
         self.out = nn.Sequential(nn.Linear(inputs, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.dropout(x)
-        return x + self.out(self.gru(x)[0] if self.gru else self.means(x))
+        return x + self.out(self.lstm(x)[0] if self.lstm else self.means(x))

@@ -73,7 +73,7 @@ class Stack:
         config, network, seeds = self.settings.train, self.network.train(), len(self.seeds)
         torch.manual_seed(generator(self.seeds[0], Stream.DROPOUT, epoch).integers(2**63))
         losses, ones = [], torch.ones(seeds, device=self.device)
-        for number, batch in enumerate(self._ahead(epoch), (epoch - 1) * self.steps + 1):
+        for number, batch in enumerate(self.epoch_batches(epoch), (epoch - 1) * self.steps + 1):
             loss = network(batch, self.mixed).view(seeds, -1).mean(dim=1)
             if (config.l1 or config.l2) and torch.is_tensor(penalty := optimizers.penalty(config, network)):
                 penalty.backward()
@@ -104,7 +104,7 @@ class Stack:
     def _place(self, records: Any) -> Any:
         return records if self.kernels else upload(records, self.device)
 
-    def _ahead(self, epoch: int) -> Iterator[Batch]:
+    def epoch_batches(self, epoch: int) -> Iterator[Batch]:
         """Sampling in runs keeps the graph in the processor's cache, and gives a GPU few, large transfers."""
         batches, run = self.batches.epoch(self.seeds, epoch, self.steps), 1
         while ready := list(islice(batches, run)):

@@ -129,7 +129,7 @@ class Trainer:
         began, progress, weights = time.perf_counter(), self._progress[seed], {}
         if self.stack and vectors is not None:
             if not (math.isfinite(values["loss"]) and vectors.square().sum().isfinite()):
-                cause = f"the loss or the weights are not finite in epoch {self.epoch}. Lower train.learning_rate."
+                cause = f"the loss is not finite in epoch {self.epoch}. Lower train.learning_rate."
                 return [Failed(seed, cause)]
             weights = self.stack.weights(seed) | {"vectors": vectors.to("cpu", copy=True)}
         values |= self._evaluator(self._scorer(weights)).metrics

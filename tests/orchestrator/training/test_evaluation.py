@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_pipeline.dataset import Dataset, Events
+from models.counting import BASELINES
+from models.scorers import VectorScorer
+from orchestrator.training import ranking
+from orchestrator.training.evaluation import Evaluator
+from orchestrator.training.settings import EvaluateConfig
+
+
+class Table:
+    """Scores are the sum of the recent items' rows."""
+
+    def __init__(self, table, window):
+        self.table, self.window = table, window
+
+    def queries(self, recent, length):
+        return np.array([self.table[row[:n]].sum(axis=0) for row, n in zip(recent, length, strict=True)])
+
+    def scores(self, queries):
+        return queries
+
+
+def random_data(rng, n_items, repeats):
+    users = []
+    for _ in range(15):
+        sizes = rng.integers([1, 0, 0], [6, 3, 3]) if users else np.array([1, 1, 1])
+        users.append(np.split(rng.choice(n_items, sizes.sum(), replace=repeats), sizes.cumsum()[:2]))
+    splits = [
+        Events(np.repeat(np.arange(15), list(map(len, rows))).astype("i4"), np.concatenate(rows).astype("i4"))
+        for rows in zip(*users, strict=True)
+    ]
+    return users, Dataset(15, n_items, *splits, (), (), repeats, {})
+
+
+@given(
+    st.integers(0, 10_000),
+    st.sampled_from([9, 70, 300]),
+    st.sampled_from(["standard", "thesis"]),
+    st.sampled_from([1, 3]),
+    st.sampled_from([1, 4, 1000]),
+    st.booleans(),
+)
+def test_metrics_equal_a_brute_force_ranking(seed, n_items, protocol, window, levels, repeats):
+    rng = np.random.default_rng(seed)
+    users, data = random_data(rng, n_items, repeats)
+    table = rng.integers(levels, size=(n_items, n_items)).astype(np.float32)
+    found = Evaluator(EvaluateConfig(k=(3, 7), protocol=protocol), data, window)(Table(table, window))
+    for part, split in enumerate(["val", "test"], 1):
+        ranks, shown = [], set()
+        for events in users:
+            for i, target in enumerate(events[part]):
+                history = events[0] if protocol == "thesis" else np.r_[*events[:part], events[part][:i]]
+                scores = table[history[-window:]].sum(axis=0)
+                allowed = [item for item in range(n_items) if repeats or item not in history]
+                rank = {item: (scores[allowed] >= scores[item]).sum() for item in allowed}
+                ranks.append(rank[target])
+                shown |= {item for item in allowed if rank[item] <= 7}
+        ranks = np.array(ranks)
+        np.testing.assert_array_equal(found.ranks[split], ranks)
+        assert found.metrics[f"{split}_hit_at_3"] == pytest.approx(np.mean(ranks <= 3))
+        assert found.metrics[f"{split}_ndcg_at_7"] == pytest.approx(
+            np.mean((ranks <= 7) / np.log2(ranks + 1))
+        )
+        assert found.metrics[f"{split}_mrr"] == pytest.approx(np.mean(1 / ranks))
+        assert found.metrics[f"{split}_coverage_at_7"] == len(shown) / n_items
+
+
+@pytest.mark.parametrize("k", [1, 10, 150, 400])
+def test_top_lists_equal_a_stable_sort_across_blocks(monkeypatch, k):
+    monkeypatch.setattr(ranking, "SCORES_PER_BLOCK", 1)
+    monkeypatch.setattr(ranking, "ITEMS_PER_ENCODING", 70)
+    table = np.random.default_rng(0).integers(40, size=(300, 300)).astype(np.float32)
+    first = np.arange(299)
+    histories = ranking.Histories(np.arange(300, dtype=np.int32), first, first + 2)
+    top = ranking.Ranker(histories, 300, 1, mask=True).rank(Table(table, 1), k).top
+    for i in first:
+        expected = [item for item in np.argsort(-table[i + 1], kind="stable") if item not in (i, i + 1)]
+        assert top[i].tolist() == (expected + [-1] * k)[:k]
+
+
+def test_the_euclidean_score_orders_items_by_distance():
+    vectors = torch.randn(50, 5, generator=torch.Generator().manual_seed(0))
+    scorer = VectorScorer(vectors, None, torch.nn.Identity(), 1, euclidean=True)
+    scores = scorer.scores(scorer.queries(np.arange(50, dtype=np.int32)[:, None], np.ones(50, np.int64)))
+    np.testing.assert_array_equal((-scores).argsort(axis=1), torch.cdist(vectors, vectors).argsort(dim=1))
+
+
+def test_counting_baselines_equal_dense_counts(small_graph):
+    watched, items = small_graph.matrix().toarray().astype(float), np.arange(12)
+    count, following = watched.sum(axis=0), np.zeros((12, 12))
+    for i in np.flatnonzero(np.diff(small_graph.user) == 0):
+        following[small_graph.item[i], small_graph.item[i + 1]] += 1
+    scores = {name: kind(small_graph).scores(items) for name, kind in BASELINES.items()}
+    np.testing.assert_array_equal(scores["popularity"], [count] * 12)
+    np.testing.assert_allclose(
+        scores["item_knn"], watched.T @ watched / np.sqrt(np.outer(count, count)).clip(1)
+    )
+    for row, expected in zip(scores["markov"], following, strict=True):
+        np.testing.assert_array_equal(row.argsort(kind="stable"), np.lexsort((count, expected)))

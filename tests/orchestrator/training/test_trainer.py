@@ -1,0 +1,157 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch.testing import assert_close
+
+from data_pipeline.dataset import Events
+from orchestrator.training.optimizers import learning_rate
+from orchestrator.training.records import Failed
+from orchestrator.training.settings import TrainConfig
+from orchestrator.training.stack import Stack
+from orchestrator.training.trainer import Trainer, warm_up
+
+
+def saved(events):
+    return safetensors.torch.load(events[-1].weights)
+
+
+@pytest.mark.parametrize("choice", ["", "model: {name: gcn}", "objective: {positives: next, loss: softmax}"])
+def test_changing_the_test_events_changes_nothing_that_was_trained(choice, settings_of, train, planted):
+    changed = replace(planted, test=Events(planted.test.user, np.roll(planted.test.item, 1)))
+    before, after = (train(settings_of(choice, epochs=3), data=data)[1][-1] for data in (planted, changed))
+    assert (before.weights, before.best_epoch) == (after.weights, after.best_epoch)
+    np.testing.assert_array_equal(before.ranks["val"], after.ranks["val"])
+    assert before.metrics["test_mrr"] != after.metrics["test_mrr"]
+
+
+def test_the_outcome_is_the_best_validation_epoch_and_patience_ends_the_trial(settings_of, train):
+    settings = settings_of(epochs=60, patience=2, learning_rate=0.1)
+    stacked = train(settings, range(6))
+    for seed, (*curve, outcome) in stacked.items():
+        best = max(curve, key=lambda epoch: epoch.values["val_hit_at_10"])
+        assert (outcome.best_epoch, outcome.epochs) == (best.epoch, best.epoch + 2)
+        assert outcome.metrics.items() <= best.values.items()
+        assert outcome.weights == train(settings, [seed])[seed][-1].weights
+    assert len({len(events) for events in stacked.values()}) > 1
+
+
+def test_a_seed_that_diverges_fails_alone(settings_of, train, planted):
+    trainer = Trainer(settings_of(), planted, [1, 2])
+    trainer.stack.network.encoder.inputs.table.data[0, 5] = torch.inf
+    failed, _ = trainer.train_epoch()
+    assert isinstance(failed, Failed) and "not finite" in failed.cause
+    assert trainer.train_epoch()[-1].weights == train(settings_of(), [2])[2][-1].weights
+
+
+def test_collapsed_vectors_are_noticed_and_score_nothing(settings_of, planted):
+    trainer = Trainer(settings_of("model: {name: none, features: false}", learning_rate=1e-20), planted, [1])
+    trainer.stack.network.encoder.inputs.table.data[:] = 1
+    trainer.train_epoch()
+    outcome = trainer.finish(1)
+    assert outcome.collapsed
+    assert outcome.metrics["val_hit_at_50"] == outcome.metrics["val_coverage_at_10"] == 0
+
+
+def test_variants_of_one_seed_share_their_inputs_and_pairs(settings_of, planted):
+    found = []
+    for choice in "", "sampler: {restart: {adaptive: 0.5}, walks: 7}, model: {layers: 3}":
+        stack = Stack(settings_of(choice), planted, torch.device("cpu"), True)
+        stack.load({1: stack.initial_state(1)}, 0)
+        pairs = [batch.items.nodes[batch.candidates].tolist() for batch in stack.epoch_batches(1)]
+        found.append((pairs, stack.network.encoder.inputs.table.tolist()))
+    assert found[0] == found[1]
+
+
+def test_a_sample_of_users_serves_between_epochs_and_all_at_the_end(settings_of, train, planted):
+    epoch, outcome = train(settings_of("evaluate: {users: 7}", epochs=1))[1]
+    assert epoch.values["val_hit_at_50"] * 7 == pytest.approx(round(epoch.values["val_hit_at_50"] * 7))
+    assert outcome.metrics == train(settings_of(epochs=1))[1][-1].metrics
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "lazy_adam"])
+def test_the_adam_kernel_equals_torch_optim(optimizer, settings_of, train):
+    settings = settings_of("model: {name: none}", epochs=1, batches=20, optimizer=optimizer, weight_decay=0.1)
+    assert_close(
+        *(saved(train(settings, kernels=kernels)[1]) for kernels in (True, False)), atol=1e-4, rtol=0
+    )
+
+
+def test_lazy_adam_leaves_unused_rows_alone(settings_of, planted):
+    settings = settings_of(
+        "model: {name: none, features: false}", batches=1, batch_size=2, optimizer="lazy_adam"
+    )
+    trainer = Trainer(settings, planted, [1])
+    trainer.train_epoch()
+    before = trainer.stack.network.encoder.inputs.table.clone()
+    trainer.train_epoch()
+    assert 1 <= (trainer.stack.network.encoder.inputs.table != before).any(dim=2).sum() <= 6
+
+
+@pytest.mark.parametrize("option", [{"l1": 0.1}, {"l2": 1.0}, {"max_norm": 2.0}])
+def test_regularisers_shrink_the_dense_matrices(option, settings_of, train):
+    key = "network/encoder.layers.0.update.matrix"
+    free, held = (
+        saved(train(settings_of(epochs=1, batches=30, **each))[1])[key][0, :-1] for each in ({}, option)
+    )
+    assert held.norm() <= option.get("max_norm", 0.6 * free.norm()) + 1e-4
+
+
+def test_the_learning_rate_rises_and_then_falls():
+    config = TrainConfig(learning_rate=1, warmup=0.2, decay="linear")
+    assert [learning_rate(config, step, 10) for step in (1, 2, 5, 10)] == pytest.approx(
+        [0.5, 1, 6 / 9, 1 / 9]
+    )
+
+
+@pytest.mark.parametrize(
+    ("choice", "reason"),
+    [
+        ("model: {name: gat}, sampler: {name: fastgcn}", "corrects its sample with weights"),
+        ("model: {name: sage, aggregator: lstm}, sampler: {name: full}", "does not limit their number"),
+        ("model: {name: rgcn}", "only one"),
+        ("model: {name: gat, heads: 3}", "3 heads cannot share a width of 16"),
+        ("model: {name: lightgcn, share_weights: true}", "no weights"),
+        ("model: {ids: false, features: false}", "no inputs"),
+        ("query: {name: mean}", "Set objective.positives to 'next'"),
+        ("objective: {negatives: distant, shared: true}", "cannot share"),
+        ("sampler: {restart: {adaptive: 0.5}, refresh: 5}", "Set refresh to 1"),
+    ],
+)
+def test_a_combination_without_sense_is_refused_with_the_reason(choice, reason, settings_of):
+    with pytest.raises(ValueError, match=reason):
+        settings_of(choice)
+
+
+def test_an_unknown_feature_is_named(settings_of, planted):
+    with pytest.raises(ValueError, match=r"'genre'.*It has: year, genres"):
+        Trainer(settings_of("model: {features: [genre]}"), planted, [1])
+
+
+def test_without_dgl_its_choices_say_how_to_get_it(settings_of, monkeypatch):
+    monkeypatch.setitem(sys.modules, "dgl", None)
+    with pytest.raises(ValueError, match="pip install dgl"):
+        settings_of("sampler: {name: dgl}").check_installed()
+    with pytest.raises(ImportError, match="pip install dgl"):
+        warm_up(settings_of("sampler: {name: dgl}"))
+
+
+@pytest.mark.parametrize("layer", ["GraphConv", "SAGEConv", "GATConv", "EdgeConv", "GINConv", "AGNNConv"])
+def test_each_dgl_layer_learns(layer, settings_of, train):
+    pytest.importorskip("dgl")
+    settings = settings_of(f"model: {{name: dgl, layer: {layer}, layers: 1}}", epochs=1, batches=80)
+    assert train(settings)[1][-1].metrics["val_hit_at_10"] > 0.15  # chance is 0.04
+
+
+def test_a_trial_needs_no_ray_mlflow_dask_or_dgl():
+    code = """
+import sys
+sys.modules.update(dict.fromkeys(["ray", "mlflow", "dask", "dgl"]))
+from orchestrator.training.trainer import TrialSettings, warm_up
+warm_up(TrialSettings())
+"""
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

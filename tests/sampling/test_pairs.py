@@ -1,0 +1,72 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sampling.batches import Batches
+from sampling.config import PairsConfig
+from sampling.graph import Interactions
+from sampling.negatives import Negatives, hard_band, hard_pools
+from sampling.neighborhoods import Sampler
+from sampling.positives import cointeracted, next_items
+
+
+def shared_users(events):
+    watched = events.matrix().toarray().astype(int)
+    return watched.T @ watched
+
+
+def test_heads_are_distinct_and_share_a_user_with_their_positive(small_graph):
+    heads, targets = cointeracted(small_graph, 500, 6, np.random.default_rng(0))
+    assert all(len(set(row)) == 6 for row in heads)
+    assert set(heads.ravel()) == set(small_graph.item)
+    assert shared_users(small_graph)[heads, targets].all()
+    assert np.mean((heads == targets)[heads != 10]) < 0.002
+
+
+def test_distant_negatives_are_uniform_among_the_items_without_a_shared_user(small_graph):
+    negatives = Negatives(PairsConfig(negatives="distant", count=5000), small_graph)
+    drawn = negatives.draw(np.arange(11, dtype=np.uint32), np.random.default_rng(0))
+    for row, distant in zip(drawn, shared_users(small_graph) == 0, strict=False):
+        np.testing.assert_allclose(np.bincount(row, minlength=12) / 5000, distant / distant.sum(), atol=0.03)
+        assert distant[row].all()
+
+
+@pytest.mark.parametrize("kind", ["uniform", "popular"])
+def test_negatives_are_drawn_with_the_chance_that_the_correction_assumes(small_graph, kind):
+    negatives = Negatives(PairsConfig(negatives=kind, count=50_000, shared=True), small_graph)
+    drawn = negatives.draw(np.zeros(4, np.uint32), np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(drawn.ravel()) / 50_000, np.exp(negatives.log_chance), atol=0.006)
+
+
+@given(st.lists(st.integers(0, 30), max_size=10), st.integers(1, 12), st.integers(1, 50), st.integers(0, 99))
+def test_a_pass_has_every_transition_once_with_its_own_history(lengths, window, size, seed):
+    user = np.repeat(np.arange(len(lengths) + 1), [*lengths, 2]).astype(np.int32)
+    events = Interactions(len(lengths) + 1, len(user), user, np.arange(len(user), dtype=np.int32))
+    expected, seen = Counter(np.flatnonzero(np.diff(user) == 0) + 1), Counter()
+    for batch in next_items(events, window, size, np.random.default_rng(seed)):
+        np.testing.assert_array_equal(batch.heads + 1, batch.target)
+        assert batch.history.shape[1] <= window
+        assert (user[batch.history] == user[batch.history[:, :1]]).all()
+        seen.update(batch.target)
+        if seen.total() >= expected.total():
+            break
+    assert seen == expected
+
+
+def test_hard_negatives_come_from_the_band_of_personalised_pagerank(planted):
+    events = Interactions(planted.n_users, planted.n_items, planted.train.user, planted.train.item)
+    watched = events.matrix().toarray().astype(float)
+    step = (watched / watched.sum(axis=0).clip(1)).T @ (watched / watched.sum(axis=1, keepdims=True))
+    pagerank = np.linalg.inv(np.eye(len(step)) - step / 2) * (1 - np.eye(len(step)))
+    rank = (-pagerank).argsort(axis=1).argsort(axis=1)
+    low, high = hard_band(events.n_items)
+    assert low <= np.median(np.take_along_axis(rank, hard_pools(events, np.random.default_rng(0)), 1)) <= high
+
+
+def test_epoch_n_adds_n_minus_one_hard_negatives(small_graph):
+    sampler = Sampler(np.zeros(12, np.float32))
+    batches = Batches(PairsConfig(hard=2), small_graph, sampler, size=4, window=1, layers=0, drop_edge=0)
+    assert [next(batches.epoch([1], epoch, 1)).candidates.shape[1] for epoch in (1, 2, 3, 4)] == [2, 3, 4, 4]
