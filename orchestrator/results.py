@@ -66,8 +66,9 @@ class Trial:
 
     @property
     def ranks(self) -> dict[str, NDArray[np.int32]]:
-        """For `val` and `test`, the rank (from 1) of each held-out event's item. Empty until done."""
-        return load_file(self.folder / RANKS) if self.status == "done" else {}
+        """For `val` and `test`, the rank (from 1) of each held-out event's item. Empty until done,
+        and for a candidate."""
+        return load_file(self.folder / RANKS) if self.status == "done" and not self.params else {}
 
 
 @dataclass(frozen=True)

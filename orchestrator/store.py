@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 from data_pipeline.dataset import Dataset
 from orchestrator import results
 from orchestrator.errors import UserError
-from orchestrator.files import link_tree, write_atomically
+from orchestrator.files import PARTIAL, link_tree, write_atomically
 from orchestrator.results import CURVE, FORMAT_VERSION, PLAN, RANKS, RECORD, RUNNING, WEIGHTS
 from orchestrator.training.records import Epoch, Finished
 
@@ -34,7 +34,7 @@ SUMMARIES = (
     "search.csv",
     "report.html",
 )
-_CHECKPOINT = "checkpoint-{}.safetensors"
+TRACEBACK = "traceback.txt"
 
 
 @contextmanager
@@ -95,11 +95,12 @@ class Store:
         """`plan` has the fields of `results.Sweep` but `folder` and `id`. Its `trials` and `candidates` are
         mappings of `variant`, `seed`, `identity` and, for a candidate, `params`."""
         plan = {"id": self.plan["id"] if self.plan else uuid.uuid4().hex, **plan}
-        if self.plan and not _keys(self.plan) <= _keys(plan):
+        if self.plan and not trial_keys(self.plan) <= trial_keys(plan):
             self._retire_summaries()
+        config = self.folder / "config.yaml"
+        if not (self.plan and self.plan["config"] == plan["config"] and config.exists()):
+            write_atomically(config, yaml.safe_dump(plan["config"], sort_keys=False, allow_unicode=True))
         write_atomically(self.folder / PLAN, versioned(plan))
-        config = yaml.safe_dump(plan["config"], sort_keys=False, allow_unicode=True)
-        write_atomically(self.folder / "config.yaml", config)
         self.plan = plan
 
     def _retire_summaries(self) -> None:
@@ -119,21 +120,24 @@ class Store:
     def record(self, identity: str) -> dict[str, Any] | None:
         return results.read_record(self.trial(identity))
 
-    def checkpoint_epochs(self, identity: str) -> set[int]:
-        """The epochs from which the trial can go on. That always includes 0, its start."""
-        paths = self.trial(identity).glob(_CHECKPOINT.format("*"))
-        return {0} | {int(path.stem.partition("-")[2]) for path in paths}
+    def checkpoint_epoch(self, identity: str) -> int:
+        """The epoch from which the trial can go on: that of its latest sound checkpoint, or 0."""
+        checkpoints = self._checkpoints(identity)
+        return next((epoch for epoch in sorted(checkpoints, reverse=True) if _sound(checkpoints[epoch])), 0)
 
-    def begin(self, identity: str, epoch: int = 0) -> bytes | None:
-        """Marks the trial as running from `epoch`, and gives that epoch's checkpoint."""
+    def checkpoint(self, identity: str, epoch: int) -> bytes:
+        return self._checkpoints(identity)[epoch].read_bytes()
+
+    def begin(self, identity: str, epoch: int = 0) -> None:
+        """Marks the trial as running from `epoch`, and forgets what an earlier attempt did after it."""
         folder = self.trial(identity)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / RUNNING).write_text(str(os.getpid()))
-        (folder / RECORD).unlink(missing_ok=True)
-        self.drop_checkpoints(identity, keep=epoch)
+        for stale in (folder / RECORD, folder / TRACEBACK, *folder.glob(f"*{PARTIAL}")):
+            stale.unlink(missing_ok=True)
+        self._drop_checkpoints(identity, keep=epoch)
         if (folder / CURVE).exists():
             write_atomically(folder / CURVE, "".join(map(_line, results.read_curve(folder)[:epoch])))
-        return (folder / _CHECKPOINT.format(epoch)).read_bytes() if epoch else None
 
     def add_epoch(self, identity: str, epoch: Epoch) -> None:
         with (self.trial(identity) / CURVE).open("a") as file:
@@ -141,30 +145,32 @@ class Store:
 
     def add_checkpoint(self, identity: str, epoch: int, checkpoint: bytes) -> None:
         self._flush_curve(identity)
-        write_atomically(self.trial(identity) / _CHECKPOINT.format(epoch), checkpoint)
+        write_atomically(self.trial(identity) / f"checkpoint-{epoch}.safetensors", checkpoint)
+        self._drop_checkpoints(identity, keep=epoch)
 
-    def drop_checkpoints(self, identity: str, keep: int = 0) -> None:
-        for epoch in self.checkpoint_epochs(identity) - {0, keep}:
-            (self.trial(identity) / _CHECKPOINT.format(epoch)).unlink()
-
-    def finish(self, identity: str, outcome: Finished) -> None:
-        ranks = {split: np.ascontiguousarray(array) for split, array in outcome.ranks.items()}
-        write_atomically(self.trial(identity) / WEIGHTS, outcome.weights)
-        write_atomically(self.trial(identity) / RANKS, safetensors.numpy.save(ranks))
+    def finish(self, identity: str, outcome: Finished, model: bool = True) -> None:
+        """Without `model`, only the figures are kept, and no weights or ranks."""
+        if model:
+            ranks = {split: np.ascontiguousarray(array) for split, array in outcome.ranks.items()}
+            write_atomically(self.trial(identity) / WEIGHTS, outcome.weights)
+            write_atomically(self.trial(identity) / RANKS, safetensors.numpy.save(ranks))
         figures = {
             key: value for key, value in vars(outcome).items() if key not in ("seed", "ranks", "weights")
         }
         self.end(identity, "done", **figures)
 
-    def fail(self, identity: str, cause: str) -> None:
+    def fail(self, identity: str, cause: str, traceback: str = "") -> None:
         """The checkpoint stays: the next run tries the trial again from there."""
+        self.trial(identity).mkdir(parents=True, exist_ok=True)
+        if traceback:
+            write_atomically(self.trial(identity) / TRACEBACK, traceback)
         self.end(identity, "failed", cause=cause)
 
     def end(self, identity: str, status: results.Status, **fields: Any) -> None:
         self._flush_curve(identity)
         write_atomically(self.trial(identity) / RECORD, versioned({"status": status, **fields}))
         if status != "failed":
-            self.drop_checkpoints(identity)
+            self._drop_checkpoints(identity)
         self.mark_idle(identity)
 
     def mark_idle(self, identity: str) -> None:
@@ -173,6 +179,15 @@ class Store:
     def mark_all_idle(self) -> None:
         for marker in self.folder.glob(f"trials/*/{RUNNING}"):
             marker.unlink()
+
+    def _checkpoints(self, identity: str) -> dict[int, Path]:
+        paths = self.trial(identity).glob("checkpoint-*.safetensors")
+        return {int(epoch): path for path in paths if (epoch := path.stem.partition("-")[2]).isdecimal()}
+
+    def _drop_checkpoints(self, identity: str, keep: int = 0) -> None:
+        for epoch, path in self._checkpoints(identity).items():
+            if epoch != keep:
+                path.unlink()
 
     def _flush_curve(self, identity: str) -> None:
         """After a power cut, a checkpoint or record must not be ahead of its curve."""
@@ -184,6 +199,14 @@ def versioned(content: dict[str, Any]) -> str:
     return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, default=_plain)
 
 
+def _sound(checkpoint: Path) -> bool:
+    try:
+        with safetensors.safe_open(checkpoint, "numpy"):
+            return True
+    except safetensors.SafetensorError:
+        return False
+
+
 def _line(row: dict[str, float]) -> str:
     return json.dumps(row, default=_plain) + "\n"
 
@@ -192,5 +215,5 @@ def _plain(value: np.generic) -> Any:
     return value.item()
 
 
-def _keys(plan: dict[str, Any]) -> set[tuple[str, int, str]]:
+def trial_keys(plan: dict[str, Any]) -> set[tuple[str, int, str]]:
     return {(each["variant"], each["seed"], each["identity"]) for each in plan["trials"] + plan["candidates"]}

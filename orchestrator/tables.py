@@ -26,10 +26,10 @@ _NOTES = [("collapsed", pa.bool_()), ("cause", pa.string()), ("trial", pa.string
 def write_tables(sweep: Sweep) -> None:
     results = results_table([trial for trial in sweep.trials if trial.ended])
     write_atomically(sweep.folder / "results.parquet", _parquet(results))
-    write_atomically(sweep.folder / "results.csv", _csv(results))
+    write_atomically(sweep.folder / "results.csv", csv_text(results))
     write_atomically(sweep.folder / "curves.parquet", _parquet(_curves_table(sweep.trials)))
     if sweep.candidates:
-        write_atomically(sweep.folder / "search.csv", _csv(_search_table(sweep.candidates)))
+        write_atomically(sweep.folder / "search.csv", csv_text(_search_table(sweep.candidates)))
 
 
 def results_table(trials: list[Trial]) -> pa.Table:
@@ -65,7 +65,7 @@ def _parquet(table: pa.Table) -> bytes:
     return buffer.getvalue()
 
 
-def _csv(table: pa.Table) -> str:
+def csv_text(table: pa.Table) -> str:
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerow(table.column_names)

@@ -1,0 +1,29 @@
+"""The `pinsweep` command. Each command imports what it needs only when it runs."""
+
+import typer
+
+from orchestrator.commands.init import init
+from orchestrator.commands.prepare import prepare
+from orchestrator.commands.report import report
+from orchestrator.commands.submit import submit
+from orchestrator.commands.sweep import sweep
+from orchestrator.commands.ui import ui
+from orchestrator.errors import exit_on_error
+
+app = typer.Typer(
+    help="Find out which graph recommender is better on your data, and whether the difference is noise.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Typer's own tracebacks can show variables, and so credentials.
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (init, prepare, sweep, submit, report, ui):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 when done, 1 if a trial failed, and 2 for a bad config or input."""
+    with exit_on_error():
+        app(arguments, prog_name="pinsweep")

@@ -1,0 +1,50 @@
+"""What a submitted job runs on the cluster: the sweep, and then an archive of it for the client to fetch."""
+
+import json
+import os
+import sys
+import tarfile
+from pathlib import Path
+
+import ray
+from rich.console import Console
+
+from orchestrator.bundle import CONFIG, NAMED_DATA
+from orchestrator.cluster.capacity import allocate, machines
+from orchestrator.cluster.session import connect
+from orchestrator.driver import execute, failures
+from orchestrator.errors import exit_on_error
+from orchestrator.outline import check_sweep, leave_ray_job_folder
+from orchestrator.results import PLAN, Sweep, held_out_file
+from orchestrator.submission import ACCEPTED, PACKED, REQUEST, archive_name
+
+
+def run(job: str) -> int:
+    request = json.loads(Path(REQUEST).read_bytes())
+    os.environ.update(request["environment"])
+    config = check_sweep(Path(CONFIG).absolute(), (), request["only"])
+    if Path(NAMED_DATA).exists():
+        os.environ["PINSWEEP_DATA"] = str(Path(NAMED_DATA).absolute())
+    leave_ray_job_folder()
+    with connect(config):
+        allocate(config.resources, machines(private=False), 1)
+        print(ACCEPTED, flush=True)
+        sweep = execute(config, request["output"], request["only"], Console(), summary=False)
+        _pack(sweep, Path(ray._private.worker._global_node.get_logs_dir_path(), archive_name(job)))
+    print(PACKED, flush=True)
+    return 1 if failures(sweep, request["only"]) else 0
+
+
+def _pack(sweep: Sweep, archive: Path) -> None:
+    trials = {trial.folder for trial in sweep.trials + sweep.candidates if trial.folder.exists()}
+    with tarfile.open(archive, "w", dereference=True) as tar:
+        for path in (sweep.folder / PLAN, sweep.data, held_out_file(sweep.folder, sweep.manifest), *trials):
+            tar.add(path, path.relative_to(sweep.folder))
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        try:
+            sys.exit(run(sys.argv[1]))
+        except KeyboardInterrupt:
+            sys.exit("Stopped. Submit the same config again to resume.")

@@ -1,0 +1,151 @@
+"""Connects to Ray: a private one on loopback, the cluster that RAY_ADDRESS names, or the caller's own."""
+
+import json
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+
+from orchestrator.bundle import copy_code
+from orchestrator.config import SweepConfig
+from orchestrator.credentials import redact
+from orchestrator.errors import UserError
+from orchestrator.signals import deferred
+
+# Ray remembers the first token that a process uses.
+_TOKEN = secrets.token_hex(32)
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+_UNUSED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
+_FRUGAL = {
+    "enable_metrics_collection": False,
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+    "debug_dump_period_milliseconds": 0,
+    "raylet_report_resources_period_milliseconds": 500,
+    "raylet_check_gc_period_milliseconds": 5000,
+    "object_manager_timer_freq_ms": 1000,
+}
+"""On one node these timers and reports only take CPU from the trials."""
+
+
+@dataclass(frozen=True)
+class Session:
+    private: bool
+    plugin_folders: tuple[str, ...] = ()
+    home: str | None = None
+    """The real home folder, for workers that were started with another."""
+
+
+@contextmanager
+def connect(config: SweepConfig) -> Iterator[Session]:
+    folders = tuple(map(str, config.plugins))
+    address = os.environ.get("RAY_ADDRESS", "")
+    if ray.is_initialized():
+        yield Session(private=False, plugin_folders=folders)
+    elif address in ("", "local"):
+        with private_ray():
+            yield Session(private=True, plugin_folders=folders, home=str(Path.home()))
+    else:
+        with _joined(address, config):
+            yield Session(private=False, plugin_folders=folders)
+
+
+@contextmanager
+def private_ray(**resources: Any) -> Iterator[None]:
+    """A Ray for this process alone. It listens on loopback, behind a token, and contacts nobody."""
+    environment = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_TOKEN": _TOKEN,
+        "PYTHONUSERBASE": site.getuserbase(),
+        "REPORTER_UPDATE_INTERVAL_MS": "3600000",
+    }
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(_scratch_folder()))
+        stack.enter_context(patch.dict(os.environ, environment))
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Without this file in its home folder, Ray asks cloud metadata services where it is running.
+        (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        services: set[psutil.Process] = set()
+        stack.callback(_shut_down, services)
+        others = set(psutil.Process().children())
+        with (
+            deferred(),
+            patch.dict(os.environ, HOME=str(scratch)),
+            # `ray.init` has no option to leave these out. Should the names change, they merely start.
+            patch.multiple(Node, create=True, **dict.fromkeys(_UNUSED_SERVICES, lambda *_, **__: None)),
+        ):
+            try:
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    _temp_dir=str(scratch),
+                    _system_config=dict(_FRUGAL),
+                    **_QUIET,
+                    **resources,
+                )
+            finally:
+                services |= set(psutil.Process().children()) - others
+        yield
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Ray's sockets lie within, and a socket's path may have about 100 bytes."""
+    usual = tempfile.gettempdir()
+    awkward = os.name == "posix" and (len(usual.encode()) > 20 or " " in usual)
+    return tempfile.TemporaryDirectory(
+        prefix="ray", dir="/tmp" if awkward else usual, ignore_cleanup_errors=True
+    )
+
+
+def _shut_down(services: set[psutil.Process]) -> None:
+    with deferred():
+        processes = set(services)
+        for service in services:
+            with suppress(psutil.NoSuchProcess):
+                processes.update(service.children(recursive=True))
+        ray.shutdown()
+        # Ray leaves its workers and agents to notice by themselves, which a busy one does late.
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+@contextmanager
+def _joined(address: str, config: SweepConfig) -> Iterator[None]:
+    shown = redact(address)
+    if "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS is {shown}, but a sweep's driver has to run on the cluster. Use `pinsweep submit "
+            "CONFIG --address http://HEAD:8265`, or on a node of the cluster set RAY_ADDRESS=HEAD:6379."
+        )
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
+    with tempfile.TemporaryDirectory() as code:
+        # A job's working folder is on every node already, and Ray allows only one.
+        runtime_env = None if job.get("working_dir") else {"working_dir": str(copy_code(config, Path(code)))}
+        try:
+            try:
+                with deferred():
+                    ray.init(address, runtime_env=runtime_env, **_QUIET)
+            except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+                raise UserError(
+                    f"Cannot join the Ray cluster at {shown}: {redact(str(error)).splitlines()[0]} Run this "
+                    "on one of its nodes, with its RAY_AUTH_TOKEN, or unset RAY_ADDRESS to run locally."
+                ) from None
+            yield
+        finally:
+            with deferred():
+                ray.shutdown()

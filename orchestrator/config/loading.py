@@ -1,0 +1,165 @@
+"""Merges each variant over the defaults and checks the whole config."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.config.document import find_config, parse_override, read_document
+from orchestrator.config.messages import Invalid, Problem, validate
+from orchestrator.config.nested import MISSING, Key, assign, lookup, merge
+from orchestrator.config.schema import SweepConfig, SweepFile
+from orchestrator.config.space import Space, find_space
+from orchestrator.errors import UserError
+from orchestrator.plugins import allow_imports_from, source_files
+from orchestrator.training.settings import TrialSettings
+
+SECTIONS = tuple(TrialSettings.model_fields)
+MAX_PROBLEMS = 10
+
+ConfigSource = str | Path | Mapping[str, Any]
+
+
+@dataclass
+class Document:
+    """A config as the user wrote it, with the `--set` options applied."""
+
+    place: str
+    folder: Path
+    content: dict[str, Any]
+    everywhere: dict[str, Any] = field(default_factory=dict)
+    """Settings such as `--set train.epochs=2`, which are laid over every variant."""
+    overridden: list[Key] = field(default_factory=list)
+
+    def override(self, option: str) -> None:
+        variants = self.content.get("variants")
+        key, value = parse_override(option, list(variants) if isinstance(variants, dict) else [])
+        self.overridden.append(key)
+        if key[0] in SECTIONS:
+            self.everywhere = assign(self.everywhere, key, value)
+        else:
+            self.content = assign(self.content, key, value)
+
+    def refusal(self, problems: Iterable[Problem]) -> UserError:
+        lines = list(dict.fromkeys(map(self._line, problems)))
+        more = [f"There are {len(lines) - MAX_PROBLEMS} more."] if len(lines) > MAX_PROBLEMS else []
+        return UserError("\n".join(lines[:MAX_PROBLEMS] + more))
+
+    def _line(self, problem: Problem) -> str:
+        key, text = problem.key, problem.text
+        is_set = any(
+            key[: len(each)] == each or (problem.unknown and each[: len(key)] == key)
+            for each in self.overridden
+        )
+        if problem.unknown and len(key) == 1 and key[0] in SECTIONS:
+            text = " belongs under `defaults` or under a variant. Move it there."
+        return f"{'--set' if is_set else self.place + ':'} {'.'.join(key)}{text}"
+
+
+def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> SweepConfig:
+    """Reads a config from a file, a shipped study's name or a mapping. Raises UserError if it is wrong.
+
+    It does not look at the data: `config.data.check()` does.
+    """
+    if isinstance(source, Mapping):
+        document = Document("config", Path.cwd(), dict(source))
+    else:
+        path = find_config(source)
+        document = Document(str(path), path.parent.resolve(), read_document(path))
+    for option in overrides:
+        document.override(option)
+    try:
+        return _resolve(document)
+    except Invalid as invalid:
+        raise document.refusal(invalid.problems) from None
+
+
+def _resolve(document: Document) -> SweepConfig:
+    file: SweepFile = validate(SweepFile, document.content)
+    spaces = _merge_variants(file, document.everywhere)
+    folders = [(document.folder / Path(each).expanduser()).resolve() for each in file.plugins]
+    typed_here = any(key[0] == "data" for key in document.overridden if key[1:2] in ((), ("source",)))
+    return SweepConfig(
+        name=file.name,
+        data=file.data.anchored(Path.cwd() if typed_here else document.folder),
+        variants={name: space.example({}) for name, space in spaces.items()},
+        spaces={name: space for name, space in spaces.items() if space.dimensions},
+        seeds=file.seeds,
+        resources=file.resources,
+        search=file.search,
+        plugins=_find_plugins(spaces, [*folders, document.folder, Path.cwd()]),
+    )
+
+
+def _merge_variants(file: SweepFile, everywhere: dict[str, Any]) -> dict[str, Space]:
+    defaults = _without_blanks(file.defaults)
+    spaces, problems = {}, []
+    unused: Counter[Key] = Counter()
+    offered: Counter[Key] = Counter()
+    complaints = {}
+    for name, own in file.variants.items():
+        layers = {("defaults",): defaults, ("variants", name): _without_blanks(own), (): everywhere}
+        raw = merge(merge(defaults, layers["variants", name]), everywhere)
+        # Keys that are meant for all variants, such as a width, go to those that have them.
+        shared = {key: _origin(key, layers) + key for key in _shared_keys(raw, layers)}
+        offered.update(shared.values())
+        try:
+            try:
+                spaces[name] = find_space(raw)
+            except Invalid as invalid:
+                for problem in invalid.problems:
+                    if problem.unknown and problem.key in shared:
+                        raw = assign(raw, problem.key, MISSING)
+                        unused[shared[problem.key]] += 1
+                        complaints.setdefault(shared[problem.key], problem)
+                spaces[name] = find_space(raw)
+        except Invalid as invalid:
+            for problem in invalid.problems:
+                problems.append(Problem(_origin(problem.key, layers) + problem.key, problem.text))
+    problems += [Problem(key, complaints[key].text) for key in unused if unused[key] == offered[key]]
+    if problems:
+        raise Invalid(*problems)
+    return spaces
+
+
+def _without_blanks(settings: dict[str, Any] | None) -> dict[str, Any]:
+    """A heading with nothing under it says nothing."""
+    return {key: value for key, value in (settings or {}).items() if value is not None or key not in SECTIONS}
+
+
+def _shared_keys(raw: dict[str, Any], layers: dict[Key, dict[str, Any]]) -> list[Key]:
+    """The keys of `raw` that come from `--set`, or from a section of the defaults that has no `name`."""
+    keys: list[Key] = [
+        (part, key) for part in SECTIONS if isinstance(raw.get(part), dict) for key in raw[part]
+    ]
+    return [
+        key
+        for key in keys
+        if _origin(key, layers) == ()
+        or (
+            _origin(key, layers) == ("defaults",) and lookup(layers["defaults",], (key[0], "name")) is MISSING
+        )
+    ]
+
+
+def _origin(key: Key, layers: dict[Key, dict[str, Any]]) -> Key:
+    """The layer in which the user wrote `key`; the variant itself for what only the merged whole has."""
+    variant = list(layers)[1]
+    written = (place for place in reversed(layers) if key and lookup(layers[place], key) is not MISSING)
+    return next(written, variant)
+
+
+def _find_plugins(spaces: dict[str, Space], folders: list[Path]) -> tuple[Path, ...]:
+    used: set[Path] = set()
+    for name, space in spaces.items():
+        for settings in space.examples():
+            if settings.plugins:
+                allow_imports_from(folders)
+            try:
+                settings.check_installed()
+            except ValueError as error:
+                raise Invalid(Problem(("variants", name), f": {error}")) from None
+            files = source_files(settings.plugins, folders)
+            used |= {folder for folder in folders for part, file in files.items() if folder / part == file}
+    return tuple(folder for folder in dict.fromkeys(folders) if folder in used)
