@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,7 +40,7 @@ def prepare(config: DataConfig, output: Path | None = None, sizes: "Sizes | None
         if _recipe(folder) != recipe:
             _check_replaceable(folder)
             folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(_lock(folder)):
+            with _locked(folder):
                 if _recipe(folder) != recipe:  # Another process may have prepared it while we waited.
                     _write(config, found, folder, recipe, sizes)
     except OSError as error:
@@ -74,8 +76,15 @@ def _plan(config: DataConfig, found: dict[str, list[files.File]], output: Path |
     return recipe, Path(output or places.cache_folder() / "prepared" / recipe).expanduser().resolve()
 
 
-def _lock(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.lock")
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = folder.with_name(f".{folder.name}.lock")
+    with FileLock(lock):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # A waiting process notices that the file is gone, and makes a new one.
+                lock.unlink()
 
 
 def _recipe(folder: Path) -> str | None:

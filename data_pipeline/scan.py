@@ -114,7 +114,8 @@ def scan(
             total.forms.setdefault(form, f"{example} in {piece.table.file.label}")
     if len(total.forms) > 1:
         raise DataError(
-            f"The times mix numbers ({total.forms['number']}) and dates ({total.forms['date']}). Write all alike."
+            f"The times mix numbers ({total.forms['number']}) and dates ({total.forms['date']}). "
+            "Write them all alike."
         )
     if total.rows > limits.EVENTS:
         raise DataError(f"The log has {total.rows:,} rows. The limit is {limits.EVENTS:,}.")

@@ -1,5 +1,6 @@
 """Times from cells of any type, as exact nanoseconds since 1970 in UTC."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,11 @@ YEAR = 31_557_600 * 10**9
 
 SHORT_DATE = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})\b"
 ORDERS = {"day first": r"\3-\2-\1", "month first": r"\3-\1-\2", "year first": r"\1-\2-\3"}
+# Guessed patterns that put the day before the month, or take a word such as "am" or "MAY" for decoration.
+DOUBTFUL = r"%Y.%d|(?<!%)[A-SU-Ya-z]"
+MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+# A lenient parser would complete "10:30" or "5 May" from today's date.
+COMPLETE = rf"^\d{{4}}[-/.]\d\d?[-/.]\d|^\d{{8}}T|{MONTH}.*(19|20)\d\d\b|\d[ -]?{MONTH}[ -]?\d\d( |$)"
 CERTAIN = "certain"
 UNREADABLE = ", which is not a time. Mend the row, or set data.time_format."
 
@@ -164,27 +170,22 @@ def _from_dates(text: pa.Array, name: str) -> Times:
 
 def _spelled(text: pa.Array) -> Nanoseconds:
     """Dates whose year comes first or whose month is a word. NEVER for any other text."""
+    # JavaScript's "GMT+0100 (CET)" is an hour ahead, but dateutil reads it as POSIX does: an hour behind.
+    text = pc.replace_substring_regex(text, r"(?:GMT|UTC)([+-][\d:]+)(?: \(.*\))?$", r"\1")
+    text = pc.replace_substring_regex(text, r"(:\d\d[.\d]*) (UTC|GMT)$", r"\1")
     if (iso := _from_iso(text)) is not None:
         return iso
     from pandas.tseries.api import guess_datetime_format
 
-    # JavaScript's "GMT+0100 (CET)" is an hour ahead, but dateutil reads it as POSIX does: an hour behind.
-    text = pc.replace_substring_regex(text, r"(?:GMT|UTC)([+-][\d:]+)(?: \(.*\))?$", r"\1")
     times = np.full(len(text), NEVER)
-    # A lenient parser would complete "10:30" or "May" from today's date.
-    dated = r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}T|\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}\D*\d+\D+\d\d"
-    left = np.flatnonzero(as_mask(pc.match_substring_regex(text, dated)))
-    for _ in range(4):  # A fixed pattern is a hundred times faster than reading each value on its own.
-        if not len(left):
-            break
-        with warnings.catch_warnings(action="ignore"):
-            pattern = guess_datetime_format(text[left[len(left) // 2]].as_py())
-        if pattern is None or "%Y-%d" in pattern:
-            break
-        times[left] = _with_pattern(text.take(left), pattern)
-        left = left[times[left] == NEVER]
-    if len(left):
-        times[left] = _with_pattern(text.take(left), "mixed")
+    left = np.flatnonzero(as_mask(pc.match_substring_regex(text, COMPLETE)))
+    # A fixed pattern is many times faster than reading each value on its own.
+    with warnings.catch_warnings(action="ignore"):
+        guesses = {guess_datetime_format(text[row].as_py()) for row in left[:: len(left) // 20 + 1]}
+    for pattern in [*sorted(guess for guess in guesses if guess and not re.search(DOUBTFUL, guess)), "mixed"]:
+        if len(left):
+            times[left] = _with_pattern(text.take(left), pattern)
+            left = left[times[left] == NEVER]
     return times
 
 

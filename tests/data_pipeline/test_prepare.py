@@ -46,7 +46,7 @@ def test_a_failure_leaves_the_earlier_output_and_nothing_else(write, tmp_path):
     with pytest.raises(DataError):
         prepare(DataConfig(source=write(LOG + "1,4,soon\n")), output)
     assert load(output).n_items == 3
-    assert [path.name for path in tmp_path.iterdir() if path.is_dir()] == ["out"]
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
     assert load(prepare(DataConfig(source=write(LOG + "1,4,40\n")), output)).n_items == 4
 
 

@@ -110,7 +110,7 @@ def test_what_is_unclear_names_the_key_that_settles_it(write, prepared, content,
 
 def test_without_times_the_order_of_rows_counts(write, prepared):
     log = write("user,item\n1,c\n1,a\n1,b\n")
-    with pytest.raises(DataError, match="data.columns.time, or set that to false"):
+    with pytest.raises(DataError, match=r"data.columns.time, or set that to false"):
         prepared(log)
     assert [part[0][1] for part in prepared(log, columns={"time": False}).events.values()] == ["c", "a", "b"]
 
