@@ -36,7 +36,7 @@ class EncoderConfig(Config):
     dropout: Share = Field(0.0, description="Dropout on each layer's input.")
     drop_edge: Share = Field(0.0, description="DropEdge: the share of edges dropped at each layer.")
     head: bool = Field(False, description="End in dense–ReLU–dense, as the PinSAGE paper does.")
-    item_bias: bool = Field(False, description="Add a learned number to each item's score.")
+    target_ids: bool = Field(False, description="Give each item a bias and a second embedding, as a target.")
 
     relu_between: ClassVar[bool] = True
     """Whether the encoder puts a ReLU after each layer but the last."""
@@ -245,9 +245,12 @@ class LastItemConfig(Config):
 class HistoryConfig(Config):
     """Ask with an encoding of the user's recent items."""
 
-    name: Literal["mean", "lstm"] = Field(description="Decayed means of the history, or a GRU over it.")
+    name: Literal["history"] = "history"
+    layers: tuple[Literal["mean", "lstm", "attention"], ...] = Field(
+        ("lstm", "attention"), min_length=1, max_length=16, description="How each layer reads the history."
+    )
     window: int = Field(50, ge=2, le=2048, description="Recent items that the query reads.")
-    dropout: Share = Field(0.2, description="Dropout on the history's vectors and inside the encoder.")
+    dropout: Share = Field(0.2, description="Dropout on the history's vectors.")
 
     def build(self, width: int) -> Module:
         from models.queries import HistoryQuery

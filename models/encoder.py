@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from models.block import Block, Dense
 from models.config import EncoderConfig
+from models.dropout import dropout
 from models.inputs import Inputs
 from models.ops import ops_for
 from sampling.neighborhoods import Hop, Level, Sampler, Step
@@ -40,7 +40,7 @@ class Encoder(nn.Module):
             h = self._layer(depth, h, Block(hop))
             states.append(h)
         if not hops:
-            return self._output([functional.dropout(h, self.config.dropout, self.training)], items)
+            return self._output([dropout(h, self.config.dropout, self.training)], items)
         rows, take = hops[-1].own, ops_for(items.nodes).take
         for depth in reversed(range(len(hops))):
             if self.config.jumping != "none" or (depth == 0 and self.config.skip == "input"):
@@ -77,7 +77,7 @@ class Encoder(nn.Module):
 
     def _layer(self, depth: int, h: Tensor, block: Block) -> Tensor:
         config = self.config
-        given = functional.dropout(h, config.dropout) if config.dropout and self.training else h
+        given = dropout(h, config.dropout, self.training)
         out = self.layers[depth % len(self.layers)](given, block)
         if config.relu_between and depth < config.depth - 1:
             out = out.relu()

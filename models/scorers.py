@@ -22,16 +22,15 @@ class Scorer(Protocol):
 
 
 class VectorScorer:
-    """Scores by inner product. `index` has one more column than the vectors, for what depends only on the
-    item: its bias, and −|x|²/2 if `euclidean`, which orders items as their distance from the query does."""
+    """Scores by the inner product of a query, with a 1 appended, and each row of `targets`.
 
-    def __init__(
-        self, vectors: Tensor, bias: Tensor | None, query: nn.Module, window: int, euclidean: bool
-    ) -> None:
-        self.vectors, self.query, self.window = vectors, query, window
-        extra = vectors.square().sum(dim=1) / -2 if euclidean else vectors.new_zeros(len(vectors))
-        self.index = torch.column_stack([vectors, extra if bias is None else extra + bias])
-        self._columns = self.index.T.contiguous()
+    The last column of `targets` is for what depends only on the item: its bias, or −|x|²/2, which orders
+    items as their distance from the query does.
+    """
+
+    def __init__(self, vectors: Tensor, targets: Tensor, query: nn.Module, window: int) -> None:
+        self.vectors, self.targets, self.query, self.window = vectors, targets, query, window
+        self._columns = targets.T.contiguous()
 
     @torch.no_grad()
     def queries(self, recent: NDArray[np.int32], length: NDArray[np.int64]) -> Tensor:

@@ -8,8 +8,8 @@ import numpy as np
 
 from sampling.config import PairsConfig
 from sampling.graph import Ids, Interactions
-from sampling.negatives import HARD_POOL, Negatives, hard_pools
-from sampling.neighborhoods import Hop, Level, Sampler, Step
+from sampling.negatives import HARD_POOL, Negatives, first_seen, hard_pools
+from sampling.neighborhoods import Hop, Level, Sampler, Step, Weights
 from sampling.positives import Positives, cointeracted, next_items
 from sampling.streams import Stream, generator, keys
 
@@ -22,13 +22,14 @@ class Batch(NamedTuple):
     items: Level
     hops: list[Hop]
     history: Ids
-    """`[rows, length]`."""
-    position: Ids | None
-    """Where in the flattened history each pair asks; None if everywhere."""
+    """`[rows, length]`: each place is a pair, and asks with the items up to it."""
     candidates: Ids
     """`[pairs, 1 + n]`: each pair's positive, then its own negatives, the hard ones last."""
     shared: Ids
     """The negatives of all pairs."""
+    hidden_from: Ids | None
+    """`[rows, shared]`: the place in the history from which a shared negative does not count."""
+    weight: Weights | None
 
 
 class Batches:
@@ -56,29 +57,38 @@ class Batches:
         for drawn in zip(*(self._pairs(seed, epoch, steps) for seed in seeds), strict=True):
             first, length = drawn[0][0], drawn[0][0].history.shape[-1]
             asked, pairs = first.history[0].size, first.target.shape[1]
-            shared = asked + self.config.count * self.config.shared
+            shared = asked + self.negatives.count * self.config.shared
             for nodes in np.stack([items for _, items in drawn], axis=1):
                 items, rows = self.sampler.level(nodes)
                 yield Batch(
                     items,
                     self.sampler.expand(Step(number, step_keys[number], items), self.drop_edge),
                     rows[:, :asked].ravel().reshape(-1, length),
-                    first.position,
                     rows[:, shared:].ravel().reshape(len(seeds) * pairs, -1),
                     rows[:, asked:shared].ravel(),
+                    self._hidden_from(first, nodes[0, asked:shared]),
+                    first.weight,
                 )
                 number += 1
 
+    def _hidden_from(self, positives: Positives, shared: Ids) -> Ids | None:
+        data, first = self.data, positives.first
+        if first is None or data.repeats or not len(shared):
+            return None
+        begin, length = data.user_start[data.user[first]], positives.history.shape[-1]
+        return first_seen(data.item, begin, first, length, shared, data.n_items)
+
     def _pairs(self, seed: int, epoch: int, steps: int) -> Iterator[tuple[Positives, Ids]]:
         """Runs of steps of one shape, and all their items as `[steps, n]`: history, shared, candidates."""
-        rng, hard_rng = generator(seed, Stream.NEGATIVES, epoch), generator(seed, Stream.HARD, epoch)
+        negatives = self.negatives.epoch(generator(seed, Stream.NEGATIVES, epoch))
+        hard_rng = generator(seed, Stream.HARD, epoch)
         hard = min(epoch - 1, self.config.hard)
         if hard and seed not in self._hard:
             self._hard[seed] = hard_pools(self.data, generator(seed, Stream.HARD))
         for run in self._positives(generator(seed, Stream.POSITIVES, epoch), steps):
-            heads = run.heads.reshape(run.target.shape)
+            heads = run.history.reshape(run.target.shape)
             shared, own = [], [run.target[..., None]]
-            (shared if self.config.shared else own).append(self.negatives.draw(heads, rng))
+            (shared if self.config.shared else own).append(negatives(heads))
             if hard:
                 picks = hard_rng.integers(HARD_POOL, size=(*heads.shape, hard))
                 own.append(self._hard[seed][heads[..., None], picks])
@@ -88,10 +98,10 @@ class Batches:
     def _positives(self, rng: np.random.Generator, steps: int) -> Iterator[Positives]:
         """With a leading axis for the steps."""
         if self.config.positives == "next":
-            for one in islice(next_items(self.data, self.window, self.size, rng), steps):
+            for one in islice(next_items(self.data, self.window, self.size, self.config.recency, rng), steps):
                 yield one._replace(history=one.history[None], target=one.target[None])
             return
         run = max(1, PAIRS_PER_DRAW // self.size)
         for done in range(0, steps, run):
             heads, targets = cointeracted(self.data, min(run, steps - done), self.size, rng)
-            yield Positives(heads[..., None], None, targets)
+            yield Positives(heads[..., None], targets)

@@ -219,11 +219,14 @@ class PairsConfig(Config):
     positives: Literal["cointeracted", "next"] = Field(
         "cointeracted", description="An item one walk step from a random head, or a user's next item."
     )
+    recency: float = Field(
+        0.0, ge=0, description="Extra weight of a user's latest next-item pairs; it fades over 20 events."
+    )
     negatives: Literal["uniform", "distant", "popular"] = Field(
         "uniform", description="Any item, one that shares no user with the head, or by √popularity."
     )
     count: int = Field(1, ge=1, le=100_000, description="Negatives for each pair.")
-    shared: bool = Field(False, description="Use the same negatives for the whole batch.")
+    shared: bool = Field(False, description="Use one set of distinct negatives for the whole batch.")
     hard: int = Field(
         0, ge=0, le=64, description="Epoch n adds n − 1 hard negatives to each pair, up to this many."
     )

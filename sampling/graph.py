@@ -37,6 +37,8 @@ class Interactions:
     n_items: int
     user: NDArray[np.int32]
     item: NDArray[np.int32]
+    repeats: bool = False
+    """Whether a user can have an item twice."""
 
     @cached_property
     def user_start(self) -> NDArray[np.int64]:

@@ -1,5 +1,7 @@
 """What a query should rank below its positive."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -16,23 +18,67 @@ HARD_POOL = 64
 class Negatives:
     def __init__(self, config: PairsConfig, data: Interactions) -> None:
         self.config, self.data = config, data
+        self.count = min(config.count, data.n_items) if config.shared else config.count
         weight = np.sqrt(data.item_count + 1.0) if config.negatives == "popular" else np.ones(data.n_items)
-        self._cumulative = weight.cumsum()
-        self.log_chance = np.log(weight / weight.sum()).astype(np.float32)
-        """The log-probability that a draw is each item, for the softmax's correction."""
+        self.expected = _capped(weight, self.count) if config.shared else weight * (self.count / weight.sum())
+        """How often each item is among a pair's negatives, on average."""
 
-    def draw(self, heads: Ids, rng: np.random.Generator) -> Ids:
-        """`[*heads.shape, count]`, or `[..., 1, count]` if a batch shares them."""
-        config, data = self.config, self.data
-        shape = (*heads.shape[:-1], 1 if config.shared else heads.shape[-1], config.count)
-        if config.negatives == "uniform":
-            return rng.integers(data.n_items, size=shape, dtype=np.uint32)
-        if config.negatives == "popular":
-            return self._cumulative.searchsorted(rng.random(shape) * self._cumulative[-1]).astype(np.uint32)
-        graph, key = data.graph, rng.integers(2**63)
-        return _distant(graph.start, graph.neighbor, data.n_items, heads.ravel(), config.count, key).reshape(
-            shape
+    def epoch(self, rng: np.random.Generator) -> Callable[[Ids], Ids]:
+        """A function from `[steps, pairs]` heads to `[steps, pairs, count]` negatives, with one row in place
+        of `pairs` if they are shared."""
+        order = rng.permutation(self.data.n_items).astype(np.uint32)
+        cumulative, graph = (
+            self.expected[order].cumsum(),
+            self.data.graph if self.config.negatives == "distant" else None,
         )
+
+        def negatives(heads: Ids) -> Ids:
+            shape = *heads.shape, self.count
+            if graph:
+                key = rng.integers(2**63)
+                return _distant(
+                    graph.start, graph.neighbor, len(order), heads.ravel(), self.count, key
+                ).reshape(shape)
+            if self.config.shared:
+                # Systematic sampling: evenly spaced points hit distinct items, each with its exact chance.
+                points = rng.random((len(heads), 1, 1)) + np.arange(self.count)
+            elif self.config.negatives == "popular":
+                points = rng.random(shape) * self.count
+            else:
+                return rng.integers(len(order), size=shape, dtype=np.uint32)
+            return order[cumulative[:-1].searchsorted(points, "right")]
+
+        return negatives
+
+
+def _capped(weight: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    """Chances that sum to `count` and are in proportion to `weight`, as far as none exceeds 1."""
+    descending = np.sort(weight)[::-1]
+    scales = (count - np.arange(count)) / descending[::-1].cumsum()[::-1][:count]
+    return np.minimum(weight * scales.max(), 1)
+
+
+@njit(cache=True)
+def first_seen(
+    item: NDArray[np.int32],
+    begin: NDArray[np.int64],
+    first: NDArray[np.int32],
+    length: int,
+    negatives: Ids,
+    n_items: int,
+) -> Ids:
+    """For rows of a user's events, the place from which each shared negative is the target or lies before it.
+
+    Evaluation leaves a user's earlier items out, so training need not learn to rank them low.
+    """
+    column = np.full(n_items, len(negatives), np.uint32)
+    for j, negative in enumerate(negatives):
+        column[negative] = j
+    place = np.full((len(first), len(negatives) + 1), length, np.uint32)
+    for row in range(len(first)):
+        for event in range(first[row] + length, begin[row] - 1, -1):
+            place[row, column[item[min(event, len(item) - 1)]]] = max(event - first[row] - 1, 0)
+    return place[:, :-1].copy()
 
 
 @njit(cache=True)

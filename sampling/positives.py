@@ -8,23 +8,22 @@ from numba import njit
 from numpy.typing import NDArray
 
 from sampling.graph import Ids, Interactions
+from sampling.neighborhoods import Weights
 from sampling.streams import below, draw
+
+RECENT_EVENTS = 20
 
 
 class Positives(NamedTuple):
-    """One step's pairs. Pair p asks with `history.flat[position[p]]` and all before it in that row."""
+    """One step's pairs. Each place in `history` asks for its `target`, with the items before it in its row."""
 
     history: Ids
     """`[rows, length]`; a short row is padded on the right."""
-    position: Ids | None
-    """None if each row is one item and one pair."""
     target: Ids
-    event: NDArray[np.int64] | None = None
-    """The training event that each target is, if it is one."""
-
-    @property
-    def heads(self) -> Ids:
-        return self.history.ravel() if self.position is None else self.history.ravel()[self.position]
+    weight: Weights | None = None
+    """Of each pair in the loss, with a mean of 1; 0 for padding. None if all are alike."""
+    first: NDArray[np.int32] | None = None
+    """The training event at which each row starts, if it is a run of a user's events."""
 
 
 def cointeracted(data: Interactions, batches: int, size: int, rng: np.random.Generator) -> tuple[Ids, Ids]:
@@ -52,7 +51,9 @@ def _cointeracted(start: Ids, neighbor: Ids, pool: Ids, batches: int, size: int,
     return heads, targets
 
 
-def next_items(data: Interactions, window: int, size: int, rng: np.random.Generator) -> Iterator[Positives]:
+def next_items(
+    data: Interactions, window: int, size: int, recency: float, rng: np.random.Generator
+) -> Iterator[Positives]:
     """Endless batches of about `size` pairs. Each pass over the events has every transition once."""
     if not (np.diff(data.user_start) > 1).any():
         raise ValueError("no user has two training events, so there is no next item to learn from.")
@@ -68,7 +69,7 @@ def next_items(data: Interactions, window: int, size: int, rng: np.random.Genera
         for batch in rng.permutation(count):
             rows = slice(cuts[batch], cuts[batch + 1])
             if rows.stop > rows.start:
-                yield _gather(data, first[rows], length[rows])
+                yield _gather(data, first[rows], length[rows], recency)
 
 
 def _windows(
@@ -85,10 +86,12 @@ def _windows(
     return first, end - first
 
 
-def _gather(data: Interactions, first: NDArray[np.int32], length: NDArray[np.int32]) -> Positives:
+def _gather(
+    data: Interactions, first: NDArray[np.int32], length: NDArray[np.int32], recency: float
+) -> Positives:
     offset = np.arange(length.max())
     events = first[:, None] + np.minimum(offset, length[:, None] - 1)
-    position = np.flatnonzero(offset < length[:, None])
-    following = events.ravel()[position] + 1
-    history, target = data.item[events].astype(np.uint32), data.item[following].astype(np.uint32)
-    return Positives(history, position.astype(np.uint32) if len(offset) > 1 else None, target, following)
+    from_end = data.user_start[data.user[first] + 1, None] - events
+    weight = (offset < length[:, None]) * (1 + recency * np.exp(-from_end / RECENT_EVENTS))
+    history, target = data.item[events].astype(np.uint32), data.item[events + 1].astype(np.uint32)
+    return Positives(history, target.ravel(), (weight / weight.mean()).astype(np.float32).ravel(), first)

@@ -139,6 +139,11 @@ class _Scores(Function):
         return from_numpy(to_queries), from_numpy(to_items), None
 
 
+def hide(scores: Tensor, hidden_from: Ids, value: float) -> None:
+    bits = torch.int16 if scores.element_size() == 2 else torch.int32  # NumPy has no bfloat16
+    kernels.hide(scores.view(bits).numpy(), hidden_from, scores.new_tensor([value]).view(bits).numpy())
+
+
 def _caller(operation: type[Function]) -> Any:
     """`Function.apply` without its search for functorch tensors, which costs as much as a small kernel."""
     return super(Function, operation).apply  # type: ignore[misc]

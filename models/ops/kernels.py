@@ -195,6 +195,16 @@ def normalize_gradient(grad: Matrix, out: Matrix, scale: Weights) -> Matrix:
 
 
 @kernel
+def hide(scores: np.ndarray, hidden_from: Ids, value: np.ndarray) -> None:
+    hidden = value[0]
+    for row in range(len(scores)):
+        for place in range(scores.shape[1]):
+            for j in range(scores.shape[2]):
+                kept = scores[row, place, j]
+                scores[row, place, j] = hidden if hidden_from[row, j] <= np.uint32(place) else kept
+
+
+@kernel
 def scores(queries: Matrix, items: Matrix, candidates: Ids) -> Matrix:
     out = np.empty(candidates.shape, np.float32)
     for i in range(len(queries)):

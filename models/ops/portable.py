@@ -108,6 +108,12 @@ def linear(x: Tensor, matrix: Tensor, level: Uploaded, relu: bool) -> Tensor:
     return out.relu() if relu else out
 
 
+def hide(scores: Tensor, hidden_from: Tensor, value: float) -> None:
+    """In `[rows, length, n]` scores, overwrite each column from its place in `[rows, n]` on."""
+    place = torch.arange(scores.shape[1], device=scores.device)
+    scores.masked_fill_(hidden_from[:, None] <= place[:, None], value)
+
+
 def normalize(x: Tensor) -> Tensor:
     return functional.normalize(x, dim=1, eps=SMALLEST_NORM)
 

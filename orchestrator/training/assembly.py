@@ -20,7 +20,7 @@ from sampling.streams import Stream, generator
 
 def interactions(data: Dataset) -> Interactions:
     """All that training may see of the events."""
-    return Interactions(data.n_users, data.n_items, data.train.user, data.train.item)
+    return Interactions(data.n_users, data.n_items, data.train.user, data.train.item, data.repeats)
 
 
 def budget(settings: TrialSettings, events: int) -> tuple[int, int]:
@@ -73,7 +73,7 @@ def make_bags(settings: TrialSettings, model: EncoderConfig, data: Dataset, even
 
 
 def make_network(
-    settings: TrialSettings, model: EncoderConfig, bags: Bags, log_chance: np.ndarray, seed: int
+    settings: TrialSettings, model: EncoderConfig, bags: Bags, expected: np.ndarray, seed: int
 ) -> Network:
     """Inputs, layers and query each start from their own numbers, whatever the others are."""
     seeds = generator(seed, Stream.WEIGHTS).integers(2**63, size=3).tolist()
@@ -84,4 +84,4 @@ def make_network(
         encoder = Encoder(model, inputs, settings.relations)
         torch.default_generator.manual_seed(seeds[2])
         query = settings.query.build(model.hidden)
-    return Network(encoder, query, settings.objective, torch.from_numpy(log_chance))
+    return Network(encoder, query, settings.objective, torch.from_numpy(expected).log().float())

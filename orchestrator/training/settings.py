@@ -116,8 +116,8 @@ class TrialSettings(Config):
                 f"query '{self.query.name}' reads a history, which co-interacted pairs lack. "
                 "Set objective.positives to 'next'."
             )
-        if self.query.window > 1 and self.evaluate.score == "euclidean":
-            raise ValueError("a history query is not a point among the items. Set evaluate.score to 'dot'.")
+        if (self.query.window > 1 or model.target_ids) and self.evaluate.score == "euclidean":
+            raise ValueError("queries and items lie apart in this model. Set evaluate.score to 'dot'.")
         if not (model.ids or model.features or model.degree):
             raise ValueError("the model has no inputs. Turn on model.ids, model.features or model.degree.")
         if model.name == "rgcn" and self.relations < 2:
@@ -157,7 +157,7 @@ class TrialSettings(Config):
         return (
             isinstance(model, EncoderConfig)
             and model.stackable
-            and not (model.dropout or model.item_bias)
+            and not (model.dropout or model.target_ids)
             and self.sampler.stackable
             and self.objective.positives == "cointeracted"
             and self.objective.loss in ("margin", "difference")
@@ -178,7 +178,7 @@ class TrialSettings(Config):
     def euclidean(self) -> bool:
         if self.evaluate.score != "auto":
             return self.evaluate.score == "euclidean"
-        biased = isinstance(self.model, EncoderConfig) and self.model.item_bias
+        biased = isinstance(self.model, EncoderConfig) and self.model.target_ids
         return self.query.window == 1 and self.objective.loss in ("margin", "difference") and not biased
 
     @property

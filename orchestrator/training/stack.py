@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from data_pipeline.dataset import Dataset
 from models.config import EncoderConfig
@@ -40,7 +41,8 @@ class Stack:
         self.n_items, self.steps = data.n_items, assembly.budget(settings, len(data.train))[0]
         self.batches = assembly.make_batches(settings, self.model, events)
         self.bags = assembly.make_bags(settings, self.model, data, events)
-        self.mixed = settings.train.precision == "mixed" and _has_bfloat16(device)
+        mixed = settings.train.precision == "mixed" and _has_bfloat16(device)
+        self.dtype = torch.bfloat16 if mixed else torch.float32
 
     def initial_state(self, seed: int) -> Tensors:
         return prefixed("network/", self._network(seed).state_dict())
@@ -74,7 +76,7 @@ class Stack:
         torch.manual_seed(generator(self.seeds[0], Stream.DROPOUT, epoch).integers(2**63))
         losses, ones = [], torch.ones(seeds, device=self.device)
         for number, batch in enumerate(self.epoch_batches(epoch), (epoch - 1) * self.steps + 1):
-            loss = network(batch, self.mixed).view(seeds, -1).mean(dim=1)
+            loss = network(batch, self.dtype).view(seeds, -1).mean(dim=1)
             if (config.l1 or config.l2) and torch.is_tensor(penalty := optimizers.penalty(config, network)):
                 penalty.backward()
             loss.backward(ones)
@@ -93,7 +95,7 @@ class Stack:
 
     def _network(self, seed: int) -> Any:
         return assembly.make_network(
-            self.settings, self.model, self.bags, self.batches.negatives.log_chance, seed
+            self.settings, self.model, self.bags, self.batches.negatives.expected, seed
         )
 
     def _of_seed(self, tensors: Tensors, seed: int) -> Tensors:
@@ -121,9 +123,13 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 def make_scorer(settings: TrialSettings, weights: Tensors, device: torch.device) -> VectorScorer:
     """From a saved model: the items' `vectors`, and the `network/` weights."""
-    vectors, bias = weights["vectors"].to(device), weights.get("network/item_bias")
+    vectors = weights["vectors"].to(device)
     with torch.random.fork_rng(devices=[]):
         query = settings.query.build(vectors.shape[1])
     query.load_state_dict(section(weights, "network/query."))
-    bias = None if bias is None else bias.to(device)
-    return VectorScorer(vectors, bias, query.to(device).eval(), settings.query.window, settings.euclidean)
+    targets = functional.pad(vectors, (0, 1))
+    if "network/as_target" in weights:
+        targets = targets + weights["network/as_target"].to(device)
+    if settings.euclidean:
+        targets[:, -1] = vectors.square().sum(dim=1) / -2
+    return VectorScorer(vectors, targets, query.to(device).eval(), settings.query.window)

@@ -2,10 +2,8 @@
 
 import json
 import math
-import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
@@ -18,6 +16,7 @@ from models.counting import BASELINES
 from models.scorers import Scorer
 from orchestrator.training.assembly import interactions
 from orchestrator.training.evaluation import Evaluator
+from orchestrator.training.process import set_up_for_training
 from orchestrator.training.records import Epoch, Event, Failed, Finished
 from orchestrator.training.settings import TrialSettings
 from orchestrator.training.stack import Stack, Tensors, make_scorer, prefixed, section
@@ -63,7 +62,7 @@ class Trainer:
         self._evaluator = Evaluator(settings.evaluate, data, settings.query.window, settings.evaluate.users)
         self.stack, self.epoch = None, 0
         if not settings.deterministic:
-            with self._own_process():
+            with set_up_for_training(self.device, self.threads):
                 self.stack = Stack(
                     settings, data, self.device, device == "cpu" if kernels is None else kernels
                 )
@@ -71,7 +70,7 @@ class Trainer:
 
     def train_epoch(self) -> list[Event]:
         """An `Epoch` for each running seed, and `Finished` or `Failed` for those that end with it."""
-        with self._own_process():
+        with set_up_for_training(self.device, self.threads):
             self.epoch += 1
             began = time.perf_counter()
             values = self._train()
@@ -87,7 +86,7 @@ class Trainer:
 
     def finish(self, seed: int) -> Finished:
         """End a seed early, with its best epoch so far."""
-        with self._own_process():
+        with set_up_for_training(self.device, self.threads):
             outcome = self._outcome(seed)
             self._drop([seed])
             return outcome
@@ -172,22 +171,6 @@ class Trainer:
         self.running = [seed for seed in self.running if seed not in seeds]
         if seeds and self.running and self.stack:
             self.stack.load({seed: self.stack.state(seed) for seed in self.running}, self.epoch)
-
-    @contextmanager
-    def _own_process(self) -> Iterator[None]:
-        """Set the process-wide switches that figures depend on, and put them back afterwards."""
-        cuda, threads = self.device.type == "cuda", torch.get_num_threads()
-        if cuda:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True, warn_only=True)
-        torch.set_num_threads(self.threads)
-        torch.set_flush_denormal(True)  # Adam's unused moments decay into numbers that are slow to multiply
-        try:
-            with torch.random.fork_rng([self.device] if cuda else []):
-                yield
-        finally:
-            torch.set_flush_denormal(False)
-            torch.set_num_threads(threads)
 
 
 def _collapsed(vectors: torch.Tensor) -> bool:

@@ -28,17 +28,34 @@ def test_heads_are_distinct_and_share_a_user_with_their_positive(small_graph):
 
 def test_distant_negatives_are_uniform_among_the_items_without_a_shared_user(small_graph):
     negatives = Negatives(PairsConfig(negatives="distant", count=5000), small_graph)
-    drawn = negatives.draw(np.arange(11, dtype=np.uint32), np.random.default_rng(0))
+    drawn = negatives.epoch(np.random.default_rng(0))(np.arange(11, dtype=np.uint32))
     for row, distant in zip(drawn, shared_users(small_graph) == 0, strict=False):
         np.testing.assert_allclose(np.bincount(row, minlength=12) / 5000, distant / distant.sum(), atol=0.03)
         assert distant[row].all()
 
 
 @pytest.mark.parametrize("kind", ["uniform", "popular"])
-def test_negatives_are_drawn_with_the_chance_that_the_correction_assumes(small_graph, kind):
-    negatives = Negatives(PairsConfig(negatives=kind, count=50_000, shared=True), small_graph)
-    drawn = negatives.draw(np.zeros(4, np.uint32), np.random.default_rng(0))
-    np.testing.assert_allclose(np.bincount(drawn.ravel()) / 50_000, np.exp(negatives.log_chance), atol=0.006)
+@pytest.mark.parametrize(("shared", "count"), [(False, 3), (True, 3), (True, 11), (True, 50)])
+def test_negatives_are_drawn_as_often_as_the_correction_assumes(small_graph, kind, shared, count):
+    negatives = Negatives(PairsConfig(negatives=kind, count=count, shared=shared), small_graph)
+    drawn = negatives.epoch(np.random.default_rng(0))(np.zeros((20_000, 1), np.uint32))
+    np.testing.assert_allclose(np.bincount(drawn.ravel()) / 20_000, negatives.expected, atol=0.02)
+    assert not shared or np.diff(np.sort(drawn)).all()
+
+
+def test_a_shared_negative_is_hidden_once_the_user_has_had_it(small_graph):
+    config, sampler = PairsConfig(positives="next", shared=True, count=12), Sampler(np.zeros(12, np.float32))
+    batches = Batches(config, small_graph, sampler, size=6, window=2, layers=0, drop_edge=0)
+    histories = [row.tolist() for row in np.split(small_graph.item, small_graph.user_start[1:-1])]
+    for batch in batches.epoch([1], 1, 20):
+        item = batch.items.nodes
+        for pair in np.flatnonzero(batch.weight):
+            row, place = divmod(pair, batch.history.shape[1])
+            hidden = set(item[batch.shared[batch.hidden_from[row] <= place]])
+            head, target = item[batch.history[row, place]], item[batch.candidates[pair, 0]]
+            assert any(
+                set(h[: len(hidden)]) == hidden and h[: len(hidden)][-2:] == [head, target] for h in histories
+            )
 
 
 @given(st.lists(st.integers(0, 30), max_size=10), st.integers(1, 12), st.integers(1, 50), st.integers(0, 99))
@@ -46,11 +63,11 @@ def test_a_pass_has_every_transition_once_with_its_own_history(lengths, window, 
     user = np.repeat(np.arange(len(lengths) + 1), [*lengths, 2]).astype(np.int32)
     events = Interactions(len(lengths) + 1, len(user), user, np.arange(len(user), dtype=np.int32))
     expected, seen = Counter(np.flatnonzero(np.diff(user) == 0) + 1), Counter()
-    for batch in next_items(events, window, size, np.random.default_rng(seed)):
-        np.testing.assert_array_equal(batch.heads + 1, batch.target)
+    for batch in next_items(events, window, size, 0, np.random.default_rng(seed)):
+        np.testing.assert_array_equal(batch.history.ravel() + 1, batch.target)
         assert batch.history.shape[1] <= window
         assert (user[batch.history] == user[batch.history[:, :1]]).all()
-        seen.update(batch.target)
+        seen.update(batch.target[batch.weight > 0])
         if seen.total() >= expected.total():
             break
     assert seen == expected

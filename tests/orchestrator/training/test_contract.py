@@ -36,7 +36,8 @@ CHOICES = [
     "model: {name: none}",
     "model: {name: dgl, layer: GATv2Conv, options: {num_heads: 2}}, sampler: {name: walk}",
     "sampler: {name: dgl}",
-    "model: {name: plugin, path: 'my_parts:GatedLayer'}, sampler: {name: plugin, path: 'my_parts:FollowerSampler'}",
+    "model: {name: plugin, path: 'my_parts:GatedLayer'}, sampler: {name: walk}",
+    "sampler: {name: plugin, path: 'my_parts:FollowerSampler'}",
     "sampler: {name: uniform, neighbors: 3}",
     "sampler: {restart: {adaptive: 0.5}, walks: {threshold: 4000}, density: frontier}",
     "sampler: {select: proportional, on_restart: stop}",
@@ -49,9 +50,11 @@ CHOICES = [
     "train: {optimizer: adagrad, learning_rate: 0.05}",
     "train: {optimizer: momentum, learning_rate: 0.3, warmup: 0.1, decay: cosine}",
     "train: {optimizer: sgd, learning_rate: 1}",
-    f"{NEXT}, model: {{item_bias: true}}",
-    f"{NEXT}, query: {{name: mean, window: 8}}, model: {{name: gat}}, train: {{batch_size: 64}}",
-    f"{NEXT}, query: {{name: lstm, window: 8}}, train: {{batch_size: 64}}",
+    "objective: {positives: next, recency: 1, negatives: popular, count: 8, hard: 1, loss: softmax}",
+    "objective: {shared: true, count: 16, hard: 1}",
+    f"{NEXT}, model: {{target_ids: true}}",
+    f"{NEXT}, query: {{name: history, layers: [mean], window: 8}}, model: {{name: gat}}, train: {{batch_size: 64}}",
+    f"{NEXT}, query: {{name: history, window: 8}}, train: {{batch_size: 64}}",
 ]
 
 

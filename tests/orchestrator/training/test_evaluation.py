@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from data_pipeline.dataset import Dataset, Events
 from models.counting import BASELINES
-from models.scorers import VectorScorer
 from orchestrator.training import ranking
 from orchestrator.training.evaluation import Evaluator
 from orchestrator.training.settings import EvaluateConfig
+from orchestrator.training.stack import make_scorer
 
 
 class Table:
@@ -83,9 +83,9 @@ def test_top_lists_equal_a_stable_sort_across_blocks(monkeypatch, k):
         assert top[i].tolist() == (expected + [-1] * k)[:k]
 
 
-def test_the_euclidean_score_orders_items_by_distance():
+def test_the_euclidean_score_orders_items_by_distance(settings_of):
     vectors = torch.randn(50, 5, generator=torch.Generator().manual_seed(0))
-    scorer = VectorScorer(vectors, None, torch.nn.Identity(), 1, euclidean=True)
+    scorer = make_scorer(settings_of(), {"vectors": vectors}, torch.device("cpu"))
     scores = scorer.scores(scorer.queries(np.arange(50, dtype=np.int32)[:, None], np.ones(50, np.int64)))
     np.testing.assert_array_equal((-scores).argsort(axis=1), torch.cdist(vectors, vectors).argsort(dim=1))
 

@@ -117,7 +117,7 @@ def test_the_learning_rate_rises_and_then_falls():
         ("model: {name: gat, heads: 3}", "3 heads cannot share a width of 16"),
         ("model: {name: lightgcn, share_weights: true}", "no weights"),
         ("model: {ids: false, features: false}", "no inputs"),
-        ("query: {name: mean}", "Set objective.positives to 'next'"),
+        ("query: {name: history}", "Set objective.positives to 'next'"),
         ("objective: {negatives: distant, shared: true}", "cannot share"),
         ("sampler: {restart: {adaptive: 0.5}, refresh: 5}", "Set refresh to 1"),
     ],

@@ -1,0 +1,38 @@
+"""The process-wide switches that a trial's figures and speed depend on."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+@contextmanager
+def set_up_for_training(device: torch.device, threads: int) -> Iterator[None]:
+    """Puts the caller's threads and random state back afterwards."""
+    cuda, before = device.type == "cuda", torch.get_num_threads()
+    if cuda:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    _keep_freed_memory()
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # Adam's unused moments decay into numbers that are slow to multiply
+    try:
+        with torch.random.fork_rng([device] if cuda else []):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(before)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Otherwise glibc returns a step's arrays to the system, and the next step faults each page in again."""
+    if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
