@@ -251,6 +251,7 @@ class HistoryConfig(Config):
     )
     window: int = Field(50, ge=2, le=2048, description="Recent items that the query reads.")
     dropout: Share = Field(0.2, description="Dropout on the history's vectors.")
+    inner_dropout: Share = Field(0.1, description="Dropout on what each layer adds.")
 
     def build(self, width: int) -> Module:
         from models.queries import HistoryQuery

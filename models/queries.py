@@ -65,11 +65,7 @@ class GatedDense(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.gate, self.value, self.out = (
-            nn.Linear(width, 2 * width),
-            nn.Linear(width, 2 * width),
-            nn.Linear(2 * width, width),
-        )
+        self.gate, self.value, self.out = (nn.Linear(width, width) for _ in range(3))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.out(functional.silu(self.gate(x)) * self.value(x))
@@ -83,7 +79,7 @@ class HistoryQuery(nn.Module):
 
     def __init__(self, config: HistoryConfig, width: int) -> None:
         super().__init__()
-        self.dropout = config.dropout
+        self.dropout, self.inner_dropout = config.dropout, config.inner_dropout
         parts = [kind(width) for name in config.layers for kind in (MIXERS[name], GatedDense)]
         self.layers = nn.ModuleList(nn.Sequential(nn.LayerNorm(width), part) for part in parts)
         self.norm = nn.LayerNorm(width)
@@ -92,5 +88,5 @@ class HistoryQuery(nn.Module):
         x = (dropout(x, self.dropout, self.training) * x.shape[-1] ** 0.5).to(dtype)
         with torch.autocast(x.device.type, dtype) if dtype != torch.float32 else nullcontext():
             for layer in self.layers:
-                x = x + layer(x)
+                x = x + dropout(layer(x), self.inner_dropout, self.training)
         return self.norm(x.float())

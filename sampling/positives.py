@@ -15,7 +15,7 @@ RECENT_EVENTS = 20
 
 
 class Positives(NamedTuple):
-    """One step's pairs. Each place in `history` asks for its `target`, with the items before it in its row."""
+    """One step's pairs. Each place in `history` asks for its `target`, with its row up to there."""
 
     history: Ids
     """`[rows, length]`; a short row is padded on the right."""

@@ -14,11 +14,12 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 @contextmanager
 def set_up_for_training(device: torch.device, threads: int) -> Iterator[None]:
-    """Puts the caller's threads and random state back afterwards."""
+    """Puts the caller's threads, arithmetic and random state back afterwards."""
     cuda, before = device.type == "cuda", torch.get_num_threads()
     if cuda:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
+    flushed = bool(torch.tensor(1e-30) * 1e-10 == 0)
     _keep_freed_memory()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Adam's unused moments decay into numbers that are slow to multiply
@@ -26,7 +27,7 @@ def set_up_for_training(device: torch.device, threads: int) -> Iterator[None]:
         with torch.random.fork_rng([device] if cuda else []):
             yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(flushed)
         torch.set_num_threads(before)
 
 
