@@ -1,0 +1,48 @@
+"""`pinsweep report`: rebuilds the report from stored results."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def report(
+    dirs: Annotated[
+        list[Path],
+        typer.Argument(metavar="DIR...", help="Outputs of sweeps, finished or not. Several are merged."),
+    ],
+    output: Annotated[
+        Path | None, typer.Option(help="A folder or an .html file. By default, the sweep's own folder.")
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="VARIANT", help="Compare with this variant instead of the first.")
+    ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Judge by this metric, such as ndcg@10, mrr or val_hit_at_50."),
+    ] = None,
+    mlflow: Annotated[bool, typer.Option("--mlflow", help="Also deliver whatever MLflow lacks.")] = False,
+) -> None:
+    """Rebuild the verdicts, report.html and the tables and figures for papers, without training."""
+    from rich.console import Console
+
+    from orchestrator.report.page import page_path, write_page
+    from orchestrator.report.study import load_study
+    from orchestrator.report.summary import print_verdicts
+    from orchestrator.report.verdicts import judge
+    from orchestrator.tracking import Mirror
+
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    study = load_study(dirs)
+    groups = judge(study, reference, metric)
+    page = write_page(study, groups, page_path(study, output))
+    print_verdicts(study, groups, console)
+    console.print(f"\nReport: {page}\nTables and figures: {page.with_suffix('')}")
+    behind = False
+    for sweep in study.sweeps if mlflow else ():
+        with Mirror(sweep.folder) as mirror:
+            pass
+        console.print("\n".join(mirror.describe()))
+        behind |= mirror.problem is not None
+    if behind:
+        raise typer.Exit(1)

@@ -1,0 +1,118 @@
+"""What a reader must know before trusting the figures."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_pipeline.dataset import Dataset
+from orchestrator.credentials import redact
+from orchestrator.report.metrics import Metric
+from orchestrator.report.study import Study, Variant
+from orchestrator.report.verdicts import Group
+from orchestrator.report.wording import count, listed, rate
+
+_LONGEST_CAUSE = 300
+
+
+def notices(study: Study, groups: list[Group]) -> list[str]:
+    found = [*_failures(study), *_unfinished(study), *_collapses(study)]
+    for group in groups:
+        found += _below_popularity(study, group)
+    if len(groups) > 1:
+        found.append(
+            f"The {listed([group.protocol for group in groups])} protocols ask different questions. "
+            "Each has its own reference, and no variant is compared across them."
+        )
+    if any(sweep.versions != study.sweeps[0].versions for sweep in study.sweeps):
+        found.append("These sweeps ran on different library versions, which can shift figures slightly.")
+    return found
+
+
+def _seeds(seeds: list[int]) -> str:
+    return f"seed{'s' if len(seeds) > 1 else ''} {listed(seeds, 8)}"
+
+
+def _failures(study: Study) -> Iterator[str]:
+    for variant in study.variants:
+        causes = defaultdict(list)
+        for trial in variant.trials:
+            if trial.status == "failed":
+                causes[trial.cause or "no cause was recorded"].append(trial.seed)
+        for cause, seeds in causes.items():
+            text = f"{variant.name} failed on {_seeds(seeds)}: {redact(cause)[:_LONGEST_CAUSE].rstrip('.')}."
+            yield text + (" Its figures leave that out, and may flatter it." if variant.done else "")
+
+
+def _unfinished(study: Study) -> Iterator[str]:
+    missing = defaultdict(list)
+    for variant in study.variants:
+        seeds = tuple(trial.seed for trial in variant.trials if trial.status not in ("done", "failed"))
+        if seeds:
+            missing[seeds].append(variant.name)
+    for seeds, names in missing.items():
+        yield f"Not finished, and left out: {_seeds(list(seeds))} of {listed(names, 8)}."
+    for sweep in study.sweeps:
+        searching = {trial.variant: None for trial in sweep.candidates if trial.variant not in sweep.variants}
+        if searching:
+            yield f"The search has no winner yet for {listed(list(searching))}."
+
+
+def _collapses(study: Study) -> Iterator[str]:
+    for variant in study.variants:
+        if collapsed := sum(trial.collapsed for trial in variant.done):
+            yield (
+                f"{variant.name} collapsed on {collapsed} of {count(len(variant.done), 'seed')}: "
+                "nearly all items ended with the same vector."
+            )
+
+
+def _below_popularity(study: Study, group: Group) -> Iterator[str]:
+    baseline = next((v for v in group.variants if v.model == "popularity" and v.done), None)
+    rivals = [v for v in group.variants if v.done and v.model != "popularity"]
+    for metric in dict.fromkeys([group.metric, group.metric.on("val")]):
+        floor = _popularity(study, baseline, metric) if rivals else None
+        if floor is None:
+            continue
+        # The tolerance keeps a tie from showing as a loss when one side was summed in single precision.
+        below = {v: e.mean for v in rivals if (e := v.estimate(metric)) and e.mean < floor - 1e-6}
+        if below:
+            names = listed([f"{variant.name} ({rate(mean)})" for variant, mean in below.items()], 8)
+            verb = "scores" if len(below) == 1 else "score"
+            yield f"{names} {verb} below popularity ({rate(floor)}) on {metric.label}."
+        rivals = [variant for variant in rivals if variant not in below]
+
+
+def _popularity(study: Study, baseline: Variant | None, metric: Metric) -> float | None:
+    if baseline and (estimate := baseline.estimate(metric)):
+        return estimate.mean
+    data = study.sweeps[0].data
+    if metric.split == "val" and data.is_dir():
+        return float(metric.scores(_stored_popularity_ranks(data)).mean())
+    return None
+
+
+@lru_cache(maxsize=1)
+def _stored_popularity_ranks(folder: Path) -> NDArray[np.int64]:
+    from data_pipeline.load import load
+
+    return popularity_ranks(load(folder))
+
+
+def popularity_ranks(data: Dataset) -> NDArray[np.int64]:
+    """Each validation item's rank by training count, for sweeps that did not run that baseline."""
+    counts = np.bincount(data.train.item, minlength=data.n_items)
+    wanted = counts[data.val.item]
+    ranks = data.n_items - np.searchsorted(np.sort(counts), wanted)
+    if data.repeats:
+        return ranks
+    # Items in the user's history do not compete. One sorted key per event lets us count them by bisection.
+    span = np.int64(counts.max() + 1)
+    history = data.train.user * span
+    history += counts[data.train.item]
+    history.sort()
+    start = data.val.user * span
+    return ranks - (np.searchsorted(history, start + span) - np.searchsorted(history, start + wanted))

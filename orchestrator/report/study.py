@@ -1,0 +1,159 @@
+"""The variants of one sweep, or of several that can be set side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.config import CountingConfig
+from orchestrator.credentials import without_secrets
+from orchestrator.errors import UserError
+from orchestrator.report.metrics import Metric
+from orchestrator.report.statistics import Estimate, Floats, over_seeds
+from orchestrator.results import HeldOut, Sweep, Trial, load_sweep
+from orchestrator.training.settings import EvaluateConfig
+
+_COUNTING = get_args(CountingConfig.model_fields["name"].annotation)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    name: str
+    stored: dict[str, Any]
+    trials: list[Trial]
+
+    # Only what a report needs is read from the stored settings, so it can open a sweep that this release
+    # could not run.
+    @cached_property
+    def evaluate(self) -> EvaluateConfig:
+        return EvaluateConfig.model_validate(self.stored["evaluate"])
+
+    @property
+    def model(self) -> str:
+        return str(self.stored["model"]["name"])
+
+    @property
+    def deterministic(self) -> bool:
+        return self.model in _COUNTING
+
+    @property
+    def monitor(self) -> Metric:
+        """The metric that picked each seed's epoch."""
+        kind = self.evaluate.monitor
+        return Metric("val", kind, None if kind == "mrr" else self.evaluate.main_k)
+
+    @cached_property
+    def flat_settings(self) -> dict[str, Any]:
+        """The settings that the variant reads, by dotted key and without secrets."""
+        unread = ["sampler"] if self.model == "none" else []
+        if self.deterministic:
+            unread = ["sampler", "objective", "query", "train"]
+        return flatten(without_secrets({key: part for key, part in self.stored.items() if key not in unread}))
+
+    @cached_property
+    def done(self) -> list[Trial]:
+        """The finished repeats. A deterministic variant has one, however many seeds were asked for."""
+        done = [trial for trial in self.trials if trial.status == "done"]
+        return done[:1] if self.deterministic else done
+
+    def ranks(self, split: str) -> list[NDArray[np.int32]]:
+        return [trial.ranks[split] for trial in self.done]
+
+    def estimate(self, metric: Metric) -> Estimate | None:
+        """The mean over seeds, at each seed's best validation epoch."""
+        if not self.done:
+            return None
+        if all(metric.name in trial.metrics for trial in self.done):
+            return over_seeds([trial.metrics[metric.name] for trial in self.done])
+        if metric.kind == "coverage":
+            return None
+        return over_seeds([metric.scores(ranks).mean() for ranks in self.ranks(metric.split)])
+
+    def curves(self, name: str) -> Floats:
+        """`[seeds, epochs]`, over the finished seeds or, until there are any, those under way.
+
+        It ends with the shortest seed: a mean over the seeds that went on would flatter later epochs.
+        """
+        trials = self.done or [trial for trial in self.trials if trial.status != "failed"]
+        curves = [trial.curve for trial in trials if trial.curve and name in trial.curve[0]]
+        epochs = min(map(len, curves), default=0)
+        rows = [[row.get(name) for row in curve[:epochs]] for curve in curves]
+        return np.array(rows, dtype=np.float64).reshape(len(curves), epochs)
+
+    @property
+    def train_seconds(self) -> float:
+        return float(np.mean([trial.train_seconds or 0.0 for trial in self.done]))
+
+
+@dataclass(frozen=True)
+class Study:
+    sweeps: list[Sweep]
+    variants: list[Variant]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(dict.fromkeys(sweep.name for sweep in self.sweeps))
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return self.sweeps[0].manifest
+
+    def held_out(self, split: str) -> HeldOut:
+        return self.sweeps[0].held_out[split]
+
+
+def load_study(dirs: Sequence[str | Path]) -> Study:
+    folders = {Path(folder).resolve(): Path(folder) for folder in dirs}
+    return merge([load_sweep(folder) for folder in folders.values()])
+
+
+def merge(sweeps: list[Sweep]) -> Study:
+    """Variants with one name and equal settings pool their seeds. With other settings, they stay apart."""
+    for sweep in sweeps[1:]:
+        _check_alike(sweeps[0], sweep)
+    namesakes: dict[str, list[tuple[str, dict[str, Any], dict[int, Trial]]]] = {}
+    merged = []
+    for sweep in sweeps:
+        taken = {name for name, _, _ in merged} if merged else set()
+        for name, stored in sweep.variants.items():
+            entry = next((each for each in namesakes.setdefault(name, []) if each[1] == stored), None)
+            if entry is None:
+                label = f"{name} ({sweep.folder.resolve().name})" if name in taken else name
+                entry = (f"{name} ({sweep.folder})" if label in taken else label, stored, {})
+                namesakes[name].append(entry)
+                merged.append(entry)
+            seeds = entry[2]
+            for trial in sweep.trials_of(name):
+                if trial.seed not in seeds or seeds[trial.seed].status != "done":
+                    seeds[trial.seed] = trial
+    return Study(sweeps, [Variant(name, stored, list(seeds.values())) for name, stored, seeds in merged])
+
+
+def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in nested.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _check_alike(first: Sweep, other: Sweep) -> None:
+    prints = [sweep.manifest["fingerprint"] for sweep in (first, other)]
+    if prints[0] != prints[1]:
+        raise UserError(
+            f"{first.folder} and {other.folder} ran on different data (fingerprints {prints[0][:12]} and "
+            f"{prints[1][:12]}), so their figures cannot be compared. Report each by itself, or run both "
+            "with the same `data` section."
+        )
+    protocols = [
+        " and ".join(sorted({stored["evaluate"]["protocol"] for stored in sweep.variants.values()}))
+        for sweep in (first, other)
+    ]
+    if all(protocols) and protocols[0] != protocols[1]:
+        raise UserError(
+            f"{first.folder} used protocol {protocols[0]} and {other.folder} used {protocols[1]}, so their "
+            "figures cannot be compared. Report each by itself, or run both with one evaluate.protocol."
+        )

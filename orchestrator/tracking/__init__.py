@@ -1,0 +1,5 @@
+"""Shows sweeps in MLflow. The output folder is the source of truth, and MLflow a view of it."""
+
+from orchestrator.tracking.mirror import Mirror
+
+__all__ = ["Mirror"]

@@ -1,0 +1,142 @@
+"""The mirror's process. It follows an output folder until a word, or the end, comes on standard input.
+
+It answers with one line of JSON. After any error it starts again from what MLflow really holds, which is
+what makes outages and kills harmless.
+"""
+
+import gc
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from filelock import FileLock, Timeout
+
+from orchestrator.credentials import redact
+from orchestrator.tracking.location import tracking_uri
+from orchestrator.tracking.mirror import FINISH
+
+if TYPE_CHECKING:
+    from orchestrator.tracking.writer import Writer
+
+LOCK = ".mlflow.lock"
+_LAST_TRIES = 3
+# Seconds without progress after which we give up at the end of a sweep, and after an interruption.
+_PATIENCE, _HURRIED_PATIENCE = 30, 6
+# After an interruption, a backlog is delivered for this many seconds. The next run brings the rest.
+_HURRIED_WORK = 2
+
+
+class Follower:
+    def __init__(self, folder: Path, interval: float) -> None:
+        self.folder, self.interval = folder, interval
+        self.lock = FileLock(folder / LOCK)
+        self.writer: Writer | None = None
+        self.stopping = threading.Event()
+        self.hurried_at: float | None = None
+        self.progress = time.monotonic()
+        self.answering = threading.Lock()
+
+    def run(self) -> NoReturn:
+        threading.Thread(target=self.watch, daemon=True).start()
+        load_libraries()
+        self.progress = time.monotonic()
+        while not self.stopping.is_set():
+            started = time.process_time()
+            self.attempt(last=False)
+            # However large the sweep, looking for news takes a small share of a core.
+            self.stopping.wait(
+                max(self.interval, min(10 * (time.process_time() - started), 6 * self.interval))
+            )
+        for pause in range(1 if self.hurried_at else _LAST_TRIES):
+            time.sleep(pause / 2)
+            if (problem := self.attempt(last=True)) is None:
+                break
+        self.answer(problem)
+
+    def attempt(self, last: bool) -> str | None:
+        """One pass over the folder. Gives what went wrong, if anything did."""
+        try:
+            # A killed sweep's mirror may still be closing its runs.
+            self.lock.acquire(timeout=3 if last else 0)
+            return self.deliver(last)
+        except Timeout:
+            return "another process is writing this sweep to it"
+        except Exception as error:  # Every store and server fails in its own way, and none may end the sweep.
+            self.writer = None
+            return _explain(error)
+
+    def deliver(self, last: bool) -> str | None:
+        from orchestrator.results import load_sweep
+        from orchestrator.tracking.runs import plan_runs
+        from orchestrator.tracking.writer import Writer
+
+        sweep = load_sweep(self.folder)
+        if self.writer is None or self.writer.name != sweep.name:
+            self.writer = Writer(tracking_uri(), sweep)
+        runs, problem = plan_runs(sweep, last=last, with_report=last and not self.hurried_at), None
+        for run in runs:
+            if self.hurried_at and time.monotonic() > max(self.hurried_at, self.writer.born) + _HURRIED_WORK:
+                problem = "the sweep was stopped"
+                break
+            self.writer.update(run)
+            self.progress = time.monotonic()
+        if last:
+            for _ in self.writer.close({run.key for run in runs}):
+                self.progress = time.monotonic()
+        return problem
+
+    def watch(self) -> None:
+        """Wait for the sweep to end, and from then on see to it that this process ends too."""
+        if sys.stdin.readline().strip() != FINISH:
+            self.hurried_at = time.monotonic()
+        self.progress = time.monotonic()
+        self.stopping.set()
+        while time.monotonic() < self.progress + (_HURRIED_PATIENCE if self.hurried_at else _PATIENCE):
+            time.sleep(0.2)
+        self.answer("it did not answer in time")
+
+    def hurry(self, *_: object) -> None:
+        """Until the sweep has stopped and says so, a signal only shortens our patience."""
+        if self.stopping.is_set():
+            self.hurried_at = self.hurried_at or time.monotonic()
+
+    def answer(self, problem: str | None) -> NoReturn:
+        outcome = {"experiment_id": self.writer and self.writer.experiment_id, "problem": problem}
+        try:
+            self.answering.acquire()
+            os.write(1, json.dumps(outcome).encode())
+        finally:
+            # Also ends a call that hangs, and skips the slow teardown of MLflow's modules.
+            os._exit(0)
+
+
+def load_libraries() -> None:
+    """Importing MLflow makes millions of objects that all stay, so collecting meanwhile is wasted time."""
+    gc.disable()
+    import orchestrator.tracking.runs
+    import orchestrator.tracking.writer  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+
+
+def _explain(error: BaseException) -> str:
+    """The innermost cause, as "Connection refused" says more than the four errors wrapped around it."""
+    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = cause
+    return " ".join(redact(str(error) or type(error).__name__).split())[:300]
+
+
+if __name__ == "__main__":
+    follower = Follower(Path(sys.argv[1]), float(sys.argv[2]))
+    # A terminal signals the whole group, and the runs can be closed only after the sweep has stopped.
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), follower.hurry)
+    sys.stdout = sys.stderr
+    follower.run()

@@ -1,0 +1,51 @@
+"""Starts the MLflow UI on loopback, with one worker and no telemetry."""
+
+import os
+import socket
+import sys
+
+from orchestrator.credentials import redact
+from orchestrator.errors import UserError
+from orchestrator.tracking.location import database_path, environment, is_server, tracking_uri
+
+HOST, PORT = "127.0.0.1", 5000
+
+
+def serve(port: int | None) -> None:
+    """Becomes MLflow's server, so that Ctrl-C and SIGTERM reach it directly."""
+    uri = tracking_uri()
+    if is_server(uri):
+        print(f"MLFLOW_TRACKING_URI names a server, which has its own UI. Open {redact(uri)}")
+        return
+    database = database_path(uri)
+    if database is not None and not database.exists():
+        raise UserError(
+            f"There is no {database.resolve()}. Run `pinsweep ui` in the folder where you ran the sweep, "
+            "or fill a new database with `pinsweep report DIR --mlflow`."
+        )
+    chosen = _free(port) if port else _free(PORT) or _free(0)
+    if chosen is None:
+        raise UserError(f"Port {port} is in use or not allowed. Choose another --port, or leave it out.")
+    print(f"Starting the MLflow UI at http://{HOST}:{chosen} (Ctrl-C stops it)", flush=True)
+    options = ["--host", HOST, "--port", str(chosen), "--workers", "1"]
+    # The address goes through the environment: a command line, with any password in it, is public.
+    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_LOGGING_LEVEL": "WARNING"}
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "mlflow",
+        "server",
+        *options,
+        "--uvicorn-opts",
+        "--log-level warning",
+    ]
+    os.execve(sys.executable, command, environment() | settings)
+
+
+def _free(port: int) -> int | None:
+    try:
+        with socket.create_server((HOST, port)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError:
+        return None

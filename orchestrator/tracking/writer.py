@@ -1,0 +1,213 @@
+"""Brings MLflow's runs into line with the planned ones, writing only what is missing."""
+
+import hashlib
+import json
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+
+from orchestrator.credentials import redact
+from orchestrator.report.wording import setting
+from orchestrator.results import Sweep
+from orchestrator.tracking.connection import open_experiment
+from orchestrator.tracking.runs import BEST, Row, Run
+
+SWEEP, KEY, REPORT = "pinsweep.sweep", "pinsweep.key", "pinsweep.report"
+_PARENT, _NAME = "mlflow.parentRunId", "mlflow.runName"
+_SUPERSEDED = "superseded"
+# MLflow stores this many points in one transaction. An epoch is never split across two.
+_BATCH = 1000
+
+
+@dataclass
+class Held:
+    """What MLflow has for a run."""
+
+    id: str
+    start: int
+    status: str
+    tags: dict[str, str]
+    described: bool = False
+    latest: Row = field(default_factory=dict)
+    """The last point of each metric. That of `epoch` says how much of the curve is there."""
+    settled: bool = False
+    """Whether the run has ended, and its curve was found whole."""
+
+
+class Writer:
+    """Discard it after any error: a request that failed may yet have been carried out."""
+
+    def __init__(self, uri: str, sweep: Sweep) -> None:
+        self.name, self.sweep_id = sweep.name, sweep.id
+        self.client, self.experiment_id = open_experiment(uri, sweep.name)
+        self.dataset = _dataset(sweep)
+        self.held: dict[str, Held] = {}
+        self._read()
+        self.born = time.monotonic()
+
+    def update(self, run: Run) -> None:
+        held = self.held.get(run.key)
+        tags = run.tags | {
+            _NAME: run.name,
+            _PARENT: run.parent and self.held[run.parent].id,
+            _SUPERSEDED: None,
+        }
+        if not (held and held.settled and held.status == run.status and not _other_best(held, run)):
+            curve = run.curve()
+            if held and (_other_best(held, run) or _other_curve(held, run, curve)):
+                # Logged points cannot be withdrawn, so a run with wrong ones is replaced.
+                self._end(held, "KILLED")
+                self.client.delete_run(held.id)
+                held = None
+            held = held or self._create(run, tags, curve)
+            self._describe(held, run)
+            self._log(held, run, curve)
+        self._tag(held, tags)
+        if held.status != run.status:
+            self._end(held, run.status)
+        held.settled = run.status != "RUNNING"
+        self._attach_report(held, run)
+
+    def close(self, planned: set[str]) -> Iterator[None]:
+        """End the runs that are still open, and mark those that the sweep no longer has. Yields per run."""
+        for key, held in self.held.items():
+            if held.status == "RUNNING":
+                self._end(held, "KILLED")
+            if key not in planned and _SUPERSEDED not in held.tags:
+                self._tag(held, {_SUPERSEDED: "true", _NAME: f"{held.tags[_NAME]} (superseded)"})
+            yield
+
+    def _read(self) -> None:
+        runs, token = [], None
+        while True:
+            ours = f"tags.`{SWEEP}` = '{self.sweep_id}'"
+            page = self.client.search_runs([self.experiment_id], ours, max_results=200, page_token=token)
+            runs += [
+                Held(
+                    r.info.run_id,
+                    r.info.start_time,
+                    r.info.status,
+                    r.data.tags,
+                    bool(r.data.params),
+                    r.data.metrics,
+                )
+                for r in page
+            ]
+            if not (token := page.token):
+                break
+        for held in sorted(runs, key=lambda held: -len(held.latest)):
+            # A request to create a run can time out and still arrive, after its repeat.
+            if self.held.setdefault(held.tags[KEY], held) is not held:
+                self._end(held, "KILLED")
+                self.client.delete_run(held.id)
+
+    def _create(self, run: Run, tags: dict[str, str | None], curve: list[Row]) -> Held:
+        present = {key: value for key, value in tags.items() if value} | {SWEEP: self.sweep_id, KEY: run.key}
+        start = _now() - _elapsed(curve[-1] if curve else {})
+        info = self.client.create_run(self.experiment_id, start, present).info
+        self.held[run.key] = Held(info.run_id, start, info.status, present)
+        return self.held[run.key]
+
+    def _describe(self, held: Held, run: Run) -> None:
+        if not held.described and run.params:
+            # The parameters go last, as they are the sign that both are there.
+            self.client.log_inputs(held.id, [self.dataset])
+            self.client.log_batch(
+                held.id, params=[Param(*each) for each in run.params.items()], synchronous=True
+            )
+            held.described = True
+
+    def _log(self, held: Held, run: Run, curve: list[Row]) -> None:
+        # Times come from the curve, not the clock. So late points keep their spacing, and MLflow drops
+        # a batch that arrives twice.
+        groups = [
+            _points(row, held.start + _elapsed(row), int(row["epoch"]))
+            for row in curve[int(held.latest.get("epoch", 0)) :]
+        ]
+        groups.append(_points({k: v for k, v in run.best.items() if k not in held.latest}, held.start, 0))
+        batches: list[list[Metric]] = [[]]
+        for points in groups:
+            if len(batches[-1]) + len(points) > _BATCH:
+                batches.append([])
+            batches[-1] += points
+        for batch in filter(None, batches):
+            self.client.log_batch(held.id, batch, synchronous=True)
+            held.latest |= {point.key: point.value for point in batch}
+
+    def _tag(self, held: Held, tags: dict[str, str | None]) -> None:
+        changed = {key: value for key, value in tags.items() if value and held.tags.get(key) != value}
+        if changed:
+            self.client.log_batch(held.id, tags=[RunTag(*each) for each in changed.items()], synchronous=True)
+            held.tags |= changed
+        for key in [key for key, value in tags.items() if not value and key in held.tags]:
+            self.client.delete_tag(held.id, key)
+            del held.tags[key]
+
+    def _end(self, held: Held, status: str) -> None:
+        self.client.set_terminated(held.id, status, held.start + _elapsed(held.latest))
+        held.status = status
+
+    def _attach_report(self, held: Held, run: Run) -> None:
+        if run.report is None:
+            return
+        digest = hashlib.sha256(run.report.read_bytes()).hexdigest()[:12]
+        if held.tags.get(REPORT) != digest:
+            self.client.log_artifact(held.id, str(run.report))
+            if (files := run.report.with_suffix("")).is_dir():
+                self.client.log_artifacts(held.id, str(files), files.name)
+            self._tag(held, {REPORT: digest})
+
+
+def _other_best(held: Held, run: Run) -> bool:
+    """Whether MLflow has final figures that no longer hold, as when a variant gains a seed."""
+    return any(
+        not _same(value, run.best.get(name)) for name, value in held.latest.items() if name.startswith(BEST)
+    )
+
+
+def _other_curve(held: Held, run: Run, curve: list[Row]) -> bool:
+    """Whether MLflow has points of another attempt. A resumed trial on a GPU need not retrace its steps."""
+    epochs = int(held.latest.get("epoch", 0))
+    if epochs > len(curve):
+        return run.status == "FINISHED"
+    row = curve[epochs - 1] if epochs else {}
+    return any(
+        math.isfinite(value) and not name.endswith("_seconds") and not _same(value, held.latest.get(name))
+        for name, value in row.items()
+    )
+
+
+def _same(a: float, b: float | None) -> bool:
+    return b is not None and math.isclose(a, b, rel_tol=1e-9)
+
+
+def _points(row: Row, timestamp: int, step: int) -> list[Metric]:
+    return [
+        Metric(name, float(value), timestamp, step) for name, value in row.items() if math.isfinite(value)
+    ]
+
+
+def _elapsed(row: Row) -> int:
+    return round(1000 * (row.get("train_seconds", 0) + row.get("eval_seconds", 0)))
+
+
+def _now() -> int:
+    return round(1000 * time.time())
+
+
+def _dataset(sweep: Sweep) -> DatasetInput:
+    manifest = sweep.manifest
+    source = redact(setting(manifest["source"]))
+    profile = {"num_rows": sum(manifest["rows"].values())}
+    profile |= {key: manifest[key] for key in ("users", "items", "rows", "dropped")}
+    dataset = Dataset(
+        name=source.rstrip("/").rpartition("/")[2][:200] or "data",
+        digest=manifest["fingerprint"][:16],
+        source_type="local",
+        source=json.dumps({"uri": source}),
+        profile=json.dumps(profile),
+    )
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "train")])
