@@ -48,8 +48,7 @@ def copy_sweep(config: SweepConfig, folder: Path) -> None:
 
 def _copy_data(data: DataConfig, folder: Path) -> DataConfig:
     """A path that is not here is left for the cluster to find. So is a named set that is too large."""
-    # An archive is listed once for each file in it.
-    named = sorted({Path(file.path) for file in named_copy(data.source)}) if data.source in NAMED else []
+    named = [Path(file.path) for file in named_copy(data.source)] if data.source in NAMED else []
     for file in named if _size(named) <= MOST_DATA else ():
         _copy(file, folder / NAMED_DATA / file.relative_to(named_folder()))
     moved, size = {}, 0

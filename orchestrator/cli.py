@@ -2,8 +2,10 @@
 
 import typer
 
+from orchestrator.commands.export import export
 from orchestrator.commands.init import init
 from orchestrator.commands.prepare import prepare
+from orchestrator.commands.recommend import recommend
 from orchestrator.commands.report import report
 from orchestrator.commands.submit import submit
 from orchestrator.commands.sweep import sweep
@@ -19,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, prepare, sweep, submit, report, ui):
+for command in (init, prepare, sweep, submit, report, ui, recommend, export):
     app.command()(command)
 
 

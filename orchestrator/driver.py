@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
+from rich.text import Text
 
 from data_pipeline.load import load
 from data_pipeline.prepare import cached
@@ -74,11 +75,12 @@ def write_summaries(folder: Path, console: Console) -> None:
 
     sweep = load_sweep(folder)
     write_tables(sweep)
-    write_report([folder])
-    print_summary(folder, console)
+    paths = {"Report": write_report([folder]), "Results": folder / "results.csv"}
     if sweep.candidates:
-        text = f"Search: {folder / 'search.csv'}; the winners as a plain config: {folder / 'config.yaml'}"
-        console.print(text, markup=False, highlight=False, soft_wrap=True)
+        paths |= {"Search": folder / "search.csv", "The winners as a plain config": folder / "config.yaml"}
+    print_summary(folder, console)
+    for label, path in paths.items():
+        console.print(Text(f"{label}: {path}"), soft_wrap=True)
 
 
 def failures(sweep: Sweep, only: Sequence[str]) -> set[str]:

@@ -17,7 +17,7 @@ from orchestrator.errors import UserError
 from orchestrator.files import PARTIAL
 from orchestrator.merging import absorb, is_settled
 from orchestrator.results import PLAN, RECORD, RUNNING
-from orchestrator.store import LOCK, Store, open_store
+from orchestrator.store import Store, open_store
 
 SEND_SECONDS = 5.0
 LEASE_SECONDS = 60.0
@@ -124,10 +124,7 @@ class _Remote:
     def send(self) -> None:
         here = self._files()
         leased = time.monotonic()
-        # What vouches for other files goes after them, so that the copy is sound at every moment.
-        for name in sorted(
-            here, key=lambda name: (name == PLAN, name.endswith(RECORD), "/checkpoint-" in name)
-        ):
+        for name in sorted(here, key=_turn):
             if self._sent.get(name) != here[name]:
                 with suppress(FileNotFoundError):
                     content = (self._store.folder / name).read_bytes()
@@ -146,7 +143,12 @@ class _Remote:
         files = {}
         for path in self._store.folder.rglob("*"):
             name = path.relative_to(self._store.folder).as_posix()
-            if path.name not in (LOCK, RUNNING) and PARTIAL not in name and path.is_file():
+            if path.name != RUNNING and not name.startswith(".") and PARTIAL not in name and path.is_file():
                 with suppress(FileNotFoundError):
                     files[name] = (path.stat().st_size, path.stat().st_mtime_ns)
         return files
+
+
+def _turn(name: str) -> tuple[bool, ...]:
+    """What vouches for other files goes after them, so that the copy is sound at every moment."""
+    return name == PLAN, "/" not in name, name.endswith(RECORD), "/checkpoint-" in name

@@ -20,7 +20,7 @@ class _Folders:
         self.name = name
 
     def __iter__(self) -> Iterator[str]:
-        folders = (Path(entry, self.name).absolute() for entry in (ROOT, *sys.path))
+        folders = (Path(entry, self.name).absolute() for entry in (str(ROOT), *sys.path))
         return iter(dict.fromkeys(str(folder) for folder in folders if folder.is_dir()))
 
     def __getitem__(self, index: int) -> str:

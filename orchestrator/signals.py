@@ -2,11 +2,13 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 STOPS = (signal.SIGINT, signal.SIGTERM)
+CLEANING_SECONDS = 10.0
 
 
 class Stopped(KeyboardInterrupt):
@@ -17,16 +19,20 @@ class Stopped(KeyboardInterrupt):
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """The first signal raises Stopped. Later ones are ignored, so that the cleaning up is not cut short."""
-    caught = []
+    """A signal raises Stopped. An impatient second one is ignored, so that cleaning up is not cut short."""
+    caught: list[tuple[int, float]] = []
 
     def stop(number: int, _: Any) -> None:
-        caught.append(number)
-        if len(caught) == 1:
+        if not caught or time.monotonic() - caught[-1][1] > CLEANING_SECONDS:
+            caught.append((number, time.monotonic()))
             raise Stopped(number)
 
     with _handled_by(stop):
-        yield
+        try:
+            yield
+        except KeyboardInterrupt:
+            # Ray replaces the exception with a plain one.
+            raise Stopped(caught[0][0] if caught else signal.SIGINT) from None
 
 
 @contextmanager

@@ -68,6 +68,8 @@ class Store:
                         f"{folder} is not a sweep's output, and its {name} would be overwritten. "
                         "Choose another --output."
                     )
+        (folder / "trials").mkdir(exist_ok=True)
+        self._written_config = None
         self.mark_all_idle()
 
     def keep_data(self, prepared: Path, data: Dataset) -> None:
@@ -83,7 +85,7 @@ class Store:
             return
         user_events = np.bincount(data.train.user, minlength=data.n_users).astype(np.int32)
         item_events = np.bincount(data.train.item, minlength=data.n_items).astype(np.int32)
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for split, events in (("val", data.val), ("test", data.test)):
             held = results.HeldOut(
                 events.user, events.item, user_events[events.user], item_events[events.item]
@@ -97,9 +99,10 @@ class Store:
         plan = {"id": self.plan["id"] if self.plan else uuid.uuid4().hex, **plan}
         if self.plan and not trial_keys(self.plan) <= trial_keys(plan):
             self._retire_summaries()
-        config = self.folder / "config.yaml"
-        if not (self.plan and self.plan["config"] == plan["config"] and config.exists()):
-            write_atomically(config, yaml.safe_dump(plan["config"], sort_keys=False, allow_unicode=True))
+        if plan["config"] != self._written_config:  # A search writes its plan for each candidate.
+            config = yaml.safe_dump(plan["config"], sort_keys=False, allow_unicode=True)
+            write_atomically(self.folder / "config.yaml", config)
+            self._written_config = plan["config"]
         write_atomically(self.folder / PLAN, versioned(plan))
         self.plan = plan
 

@@ -91,7 +91,8 @@ class Submissions:
                 f"Job {job} broke off: {reason}. Its nodes need Python with pinsweep's dependencies. "
                 "Submit the same config again to resume."
             )
-        self._bring_back(job, details, local_copy(output or details.metadata["output"]))
+        metadata = details.metadata or {}
+        self._bring_back(job, details, local_copy(output or metadata["output"]), bool(metadata["mirrored"]))
         return status or 0
 
     def stop(self, job: str) -> None:
@@ -130,14 +131,14 @@ class Submissions:
                     return details, PACKED in lines
             time.sleep(POLL_SECONDS)
 
-    def _bring_back(self, job: str, details: "JobDetails", folder: Path) -> None:
+    def _bring_back(self, job: str, details: "JobDetails", folder: Path, mirrored: bool) -> None:
         with open_store(folder) as store, ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder, suffix=PARTIAL)))
             self._jobs.download(details, archive_name(job), scratch / "archive")
             with tarfile.open(scratch / "archive") as archive:
                 archive.extractall(scratch / "copy", filter="data")
             absorb(store, scratch / "copy")
-            mirror = None if details.metadata["mirrored"] else stack.enter_context(Mirror(folder))
+            mirror = None if mirrored else stack.enter_context(Mirror(folder))
             write_summaries(folder, Console())
         print(*(mirror.describe() if mirror else ()), sep="\n")
 

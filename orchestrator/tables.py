@@ -78,6 +78,7 @@ def _inert(cell: Any) -> Any:
     if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@", "\t", "\r")):
         return cell
     try:
-        return float(cell)
+        float(cell)
     except ValueError:
         return "'" + cell
+    return cell

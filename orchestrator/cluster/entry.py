@@ -30,7 +30,8 @@ def run(job: str) -> int:
         allocate(config.resources, machines(private=False), 1)
         print(ACCEPTED, flush=True)
         sweep = execute(config, request["output"], request["only"], Console(), summary=False)
-        _pack(sweep, Path(ray._private.worker._global_node.get_logs_dir_path(), archive_name(job)))
+        logs = ray._private.worker.global_worker.node.get_logs_dir_path()
+        _pack(sweep, Path(logs, archive_name(job)))
     print(PACKED, flush=True)
     return 1 if failures(sweep, request["only"]) else 0
 

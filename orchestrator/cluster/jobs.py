@@ -8,10 +8,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import requests
+from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobSubmissionClient
-from ray.util.state import get_log
-from ray.util.state.exception import RayStateApiException
 
 from orchestrator.errors import UserError
 
@@ -63,11 +62,12 @@ class Jobs:
 
     def download(self, job: JobDetails, name: str, target: Path) -> None:
         """Fetches a file from the log folder of the job's node, the one place that the API can read."""
-        with self._call(), target.open("wb") as file:
-            for chunk in get_log(
-                self.address, node_id=job.driver_node_id, filename=name, tail=-1, encoding=None
-            ):
-                file.write(chunk)  # type: ignore[arg-type]
+        query = {"node_id": job.driver_node_id, "filename": name, "lines": "-1"}
+        url, token = f"{self.address}/api/v0/logs/file", get_auth_headers_if_auth_enabled({})
+        with self._call(), requests.get(url, query, headers=token, stream=True, timeout=60) as answer:
+            answer.raise_for_status()
+            with target.open("wb") as file:
+                file.writelines(answer.iter_content(2**20))
 
     @contextmanager
     def _call(self) -> Iterator[None]:
@@ -85,5 +85,5 @@ class Jobs:
                     f"Cannot reach Ray at {self.address}. Check that the cluster is up, and that this is its "
                     "dashboard's port (8265) or a tunnel to it."
                 ) from None
-            except (RuntimeError, requests.RequestException, RayStateApiException) as error:
+            except (RuntimeError, requests.RequestException) as error:
                 raise UserError(f"Ray at {self.address} refused: {str(error).strip()[-500:]}") from None

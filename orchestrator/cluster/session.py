@@ -27,7 +27,9 @@ from orchestrator.signals import deferred
 # Ray remembers the first token that a process uses.
 _TOKEN = secrets.token_hex(32)
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-_UNUSED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
+_UNUSED_SERVICES: dict[str, Any] = dict.fromkeys(
+    ("start_api_server", "start_monitor", "start_log_monitor"), lambda *_, **__: None
+)
 _FRUGAL = {
     "enable_metrics_collection": False,
     "enable_worker_prestart": False,
@@ -71,6 +73,8 @@ def private_ray(**resources: Any) -> Iterator[None]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_TOKEN": _TOKEN,
         "PYTHONUSERBASE": site.getuserbase(),
+        # Otherwise Ray's agents outlive a driver that is killed.
+        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
         "REPORTER_UPDATE_INTERVAL_MS": "3600000",
     }
     with ExitStack() as stack:
@@ -86,7 +90,7 @@ def private_ray(**resources: Any) -> Iterator[None]:
             deferred(),
             patch.dict(os.environ, HOME=str(scratch)),
             # `ray.init` has no option to leave these out. Should the names change, they merely start.
-            patch.multiple(Node, create=True, **dict.fromkeys(_UNUSED_SERVICES, lambda *_, **__: None)),
+            patch.multiple(Node, create=True, **_UNUSED_SERVICES),
         ):
             try:
                 ray.init(

@@ -1,6 +1,5 @@
 """Merges each variant over the defaults and checks the whole config."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -94,30 +93,35 @@ def _resolve(document: Document) -> SweepConfig:
 
 def _merge_variants(file: SweepFile, everywhere: dict[str, Any]) -> dict[str, Space]:
     defaults = _without_blanks(file.defaults)
-    spaces, problems = {}, []
-    unused: Counter[Key] = Counter()
-    offered: Counter[Key] = Counter()
-    complaints = {}
+    spaces: dict[str, Space] = {}
+    problems: list[Problem] = []
+    passed_over: dict[Key, Problem] = {}
     for name, own in file.variants.items():
         layers = {("defaults",): defaults, ("variants", name): _without_blanks(own), (): everywhere}
         raw = merge(merge(defaults, layers["variants", name]), everywhere)
-        # Keys that are meant for all variants, such as a width, go to those that have them.
-        shared = {key: _origin(key, layers) + key for key in _shared_keys(raw, layers)}
-        offered.update(shared.values())
-        try:
+        while name not in spaces:
             try:
                 spaces[name] = find_space(raw)
             except Invalid as invalid:
-                for problem in invalid.problems:
-                    if problem.unknown and problem.key in shared:
-                        raw = assign(raw, problem.key, MISSING)
-                        unused[shared[problem.key]] += 1
-                        complaints.setdefault(shared[problem.key], problem)
-                spaces[name] = find_space(raw)
-        except Invalid as invalid:
-            for problem in invalid.problems:
-                problems.append(Problem(_origin(problem.key, layers) + problem.key, problem.text))
-    problems += [Problem(key, complaints[key].text) for key in unused if unused[key] == offered[key]]
+                placed = {
+                    each: Problem(_origin(each.key, layers) + each.key, each.text)
+                    for each in invalid.problems
+                }
+                # A key that is meant for all variants, such as a width, goes to those that have it.
+                foreign = [each for each in placed if each.unknown and _is_shared(each.key, layers)]
+                if not foreign:
+                    problems += placed.values()
+                    break
+                for problem in foreign:
+                    raw = assign(raw, problem.key, MISSING)
+                    passed_over.setdefault(problem.key, placed[problem])
+    if not problems:
+        used = [settings.model_dump() for space in spaces.values() for settings in space.examples()]
+        problems = [
+            problem
+            for key, problem in passed_over.items()
+            if all(lookup(each, key) is MISSING for each in used)
+        ]
     if problems:
         raise Invalid(*problems)
     return spaces
@@ -128,19 +132,10 @@ def _without_blanks(settings: dict[str, Any] | None) -> dict[str, Any]:
     return {key: value for key, value in (settings or {}).items() if value is not None or key not in SECTIONS}
 
 
-def _shared_keys(raw: dict[str, Any], layers: dict[Key, dict[str, Any]]) -> list[Key]:
-    """The keys of `raw` that come from `--set`, or from a section of the defaults that has no `name`."""
-    keys: list[Key] = [
-        (part, key) for part in SECTIONS if isinstance(raw.get(part), dict) for key in raw[part]
-    ]
-    return [
-        key
-        for key in keys
-        if _origin(key, layers) == ()
-        or (
-            _origin(key, layers) == ("defaults",) and lookup(layers["defaults",], (key[0], "name")) is MISSING
-        )
-    ]
+def _is_shared(key: Key, layers: dict[Key, dict[str, Any]]) -> bool:
+    """Whether a section's key comes from `--set`, or from a section of the defaults that has no `name`."""
+    unnamed = lookup(layers["defaults",], (key[0], "name")) is MISSING
+    return len(key) == 2 and _origin(key, layers) in ([(), ("defaults",)] if unnamed else [()])
 
 
 def _origin(key: Key, layers: dict[Key, dict[str, Any]]) -> Key:

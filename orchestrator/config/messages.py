@@ -20,7 +20,7 @@ _EXPECTED = {
     "int_parsing": "a whole number",
     "int_type": "a whole number",
     "int_from_float": "a whole number",
-    "float_parsing": "a number, such as 0.5 or 5e-5",
+    "float_parsing": "a number (such as 0.5 or 5e-5)",
     "float_type": "a number",
     "bool_parsing": "true or false",
     "bool_type": "true or false",
@@ -74,16 +74,21 @@ def _key(detail: ErrorDetails, raw: Any) -> Key:
 def _word(model: type[BaseModel], raw: Any, key: Key, details: list[ErrorDetails]) -> Problem:
     first = details[0]
     if first["type"] == "extra_forbidden":
-        known = _known_keys(model, raw, key[:-1])
+        # In a union, the part of the location before the key is the member's name.
+        name = first["loc"][-2] if len(first["loc"]) > len(key) else None
+        sections = _sections(model, key[:-1])
+        named = [each for each in sections if name in _names(each)]
+        known = list(dict.fromkeys(field for each in named or sections for field in each.model_fields))
         hint = suggestion(key[-1], known) or f"The keys here are {', '.join(known)}."
-        name = lookup(raw, (*key[:-1], "name")) if len(key) > 1 else None
-        owner = f" of '{name}'" if isinstance(name, str) else ""
+        owner = f" of '{name}'" if named else ""
         return Problem(key, f" is not a known key{owner}. {hint}".rstrip(), unknown=True)
     if first["type"] == "missing":
         return Problem(key, " is missing. Add it.")
     if refusal := next((each for each in details if each["type"] == "value_error"), None):
         return Problem(key, f": {refusal['ctx']['error']}")
     value = lookup(raw, key)
+    # A list whose entries were all refused is also reported as too short.
+    details = [each for each in details if each["type"] != "too_short"] or details
     expected = " or ".join(dict.fromkeys(map(_expected, details)))
     hint = suggestion(value, re.findall(r"'(\w+)'", expected)) if isinstance(value, str) else ""
     subject = "Each entry" if any(isinstance(part, int) for part in first["loc"]) else "It"
@@ -96,11 +101,9 @@ def _expected(detail: ErrorDetails) -> str:
         case "union_tag_invalid":
             return f"one of {context['expected_tags']}"
         case "too_short":
-            return f"given at least {context['min_length']} " + (
-                "entries" if context["min_length"] > 1 else "entry"
-            )
+            return f"of length {context['min_length']} or more"
         case "too_long":
-            return f"given at most {context['max_length']:,} entries"
+            return f"of length {context['max_length']:,} or less"
         case "string_pattern_mismatch":
             return f"text of the form {context['pattern']}"
     return _EXPECTED.get(detail["type"]) or re.sub(r"^\w+ should (be )?", "", detail["msg"])
@@ -113,18 +116,17 @@ def _shown(value: Any) -> str:
     return text if len(text) <= 80 else text[:79] + "…"
 
 
-def _known_keys(model: type[BaseModel], raw: Any, key: Key) -> list[str]:
+def _sections(model: type[BaseModel], key: Key) -> list[type[BaseModel]]:
+    """The classes that the section at `key` can have."""
     models = [model]
     for part in key:
         fields = [each.model_fields[part] for each in models if part in each.model_fields]
         models = [inner for field in fields for inner in _models(field.annotation)]
-    name = lookup(raw, (*key, "name"))
-    named = [
-        each
-        for each in models
-        if "name" in each.model_fields and name in get_args(each.model_fields["name"].annotation)
-    ]
-    return list(dict.fromkeys(field for each in named or models for field in each.model_fields))
+    return models
+
+
+def _names(model: type[BaseModel]) -> tuple[str, ...]:
+    return get_args(model.model_fields["name"].annotation) if "name" in model.model_fields else ()
 
 
 def _models(annotation: Any) -> Iterator[type[BaseModel]]:

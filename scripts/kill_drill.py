@@ -1,0 +1,145 @@
+"""Kills sweeps with SIGKILL at random moments, runs each again, and compares it with an undisturbed one.
+
+    python scripts/kill_drill.py --runs 20
+
+Each run starts with no prepared data, no output and no MLflow database.
+"""
+
+import argparse
+import itertools
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from drill_checks import check_mlflow, check_same_figures
+
+CONFIG = """
+name: drill
+data: {source: synthetic}
+defaults:
+  train: {epochs: 30, batches: 40, learning_rate: 3e-3}
+  evaluate: {k: [10]}
+variants:
+  pinsage: {}
+  arp: {sampler: {restart: {adaptive: 0.5}}}
+  popularity: {model: {name: popularity}}
+seeds: [1, 2]
+resources: {checkpoint_seconds: 0.1, concurrent: 1, gpus: 0}
+"""
+PHASES = {
+    "preparing": "out/trials",
+    "starting": "out/sweep.json",
+    "training": "out/trials/*/checkpoint-*",
+    "reporting": "out/results.parquet",
+}
+"""The file whose appearance begins each phase."""
+FAULTS = [
+    ("driver", "training"),
+    ("worker", "training"),
+    ("everything", "reporting"),
+    ("driver", "preparing"),
+    ("everything", "training"),
+    ("driver", "reporting"),
+    ("worker", "training"),
+    ("everything", "preparing"),
+    ("driver", "training"),
+    ("everything", "starting"),
+]
+
+
+def start(folder: Path) -> psutil.Popen:
+    folder.mkdir(exist_ok=True)
+    (folder / "drill.yaml").write_text(CONFIG)
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS")
+    }
+    with (folder / "log").open("a") as log:
+        return psutil.Popen(
+            [sys.executable, "-m", "orchestrator.sweep", "drill.yaml", "--output", "out"],
+            cwd=folder,
+            env=environment | {"PINSWEEP_CACHE": str(folder / "cache")},
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+
+
+def reach(phase: str, folder: Path, driver: psutil.Popen) -> float:
+    while not any(folder.glob(PHASES[phase])):
+        assert driver.poll() is None, (folder / "log").read_text()
+        time.sleep(0.02)
+    return time.monotonic()
+
+
+def finish(folder: Path, driver: psutil.Popen) -> None:
+    assert driver.wait() == 0, (folder / "log").read_text()
+
+
+def undisturbed(folder: Path) -> dict[str, float]:
+    """Gives the length of each phase."""
+    driver = start(folder)
+    times = [reach(phase, folder, driver) for phase in PHASES]
+    finish(folder, driver)
+    lengths = {
+        phase: end - begin
+        for phase, (begin, end) in zip(PHASES, itertools.pairwise([*times, time.monotonic()]), strict=True)
+    }
+    last = max(record.stat().st_mtime for record in folder.glob("out/trials/*/record.json"))
+    first = min(record.stat().st_mtime for record in folder.glob("out/trials/*/record.json"))
+    return lengths | {"training": min(lengths["training"], last - first)}
+
+
+def disturb(folder: Path, victim: str, phase: str, delay: float) -> bool:
+    """Says whether the victim was still there to be killed."""
+    driver = start(folder)
+    reach(phase, folder, driver)
+    time.sleep(delay)
+    if driver.poll() is not None:
+        return False
+    family = driver.children(recursive=True)
+    workers = []
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            workers += [member] * " ".join(member.cmdline()).startswith("ray::Trainable")
+    victims = {"driver": [driver], "worker": workers, "everything": [driver, *family]}[victim]
+    for process in victims:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    if victim == "worker":
+        finish(folder, driver)
+    driver.wait()
+    finish(folder, start(folder))
+    alive = [
+        each for each in psutil.wait_procs(family, timeout=10)[1] if each.status() != psutil.STATUS_ZOMBIE
+    ]
+    assert not alive, f"left running: {alive}"
+    return bool(victims)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    rng = random.Random(options.seed)
+    with tempfile.TemporaryDirectory() as scratch:
+        reference = Path(scratch, "reference")
+        lengths = undisturbed(reference)
+        for run, (victim, phase) in zip(range(1, options.runs + 1), itertools.cycle(FAULTS)):
+            delay = rng.uniform(0, 0.9 * lengths[phase])
+            while not disturb(folder := Path(tempfile.mkdtemp(dir=scratch)), victim, phase, delay):
+                delay /= 2
+            check_same_figures(folder / "out", reference / "out")
+            check_mlflow(f"sqlite:///{folder / 'mlflow.db'}", folder / "out")
+            print(f"run {run}: killed {victim} {delay:.2f} s into {phase}: identical", flush=True)
+
+
+if __name__ == "__main__":
+    main()
