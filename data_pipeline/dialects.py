@@ -118,4 +118,5 @@ def _json_lines(table: Table, sample: str) -> Table:
         raise table.error(fault) from None
     only = {name: next(iter(kinds)) for name, kinds in seen.items() if len(kinds) == 1}
     types = {name: JSON_TYPES[kind] for name, kind in only.items() if kind in JSON_TYPES}
-    return replace(table, names=tuple(seen), types=types)
+    # A key may hold half of a surrogate pair, which no other format can store.
+    return replace(table, names=tuple(name for name in seen if name.isprintable()), types=types)

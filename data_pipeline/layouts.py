@@ -1,5 +1,6 @@
 """Tell which of a source's files hold events, items and users. Knows MovieLens and RecBole folders."""
 
+import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -69,17 +70,17 @@ def recognise(files: list[File], config: DataConfig) -> Layout:
         items = side("u.item", _movie_100k, header=movie, features=MOVIE, **old)
         users = side("u.user", _viewer, header=viewer, features=VIEWER | {"age": "number"}, **old)
         return Layout([named["u.data"]], text("\t"), items, users)
-    if "ratings.dat" in named and _first_line(named["ratings.dat"]).count(b"::") == 3:
+    if "ratings.dat" in named and re.fullmatch(rb"([^:]+::){3}\d+", _first_line(named["ratings.dat"])):
         # Only MovieLens-1M describes its users, and only it is in Latin-1.
         one_million = "users.dat" in named and _first_line(named["users.dat"]).count(b"::") == 4
         old = {"separator": "::", "encoding": "latin-1" if one_million else "utf-8"}
-        items = side("movies.dat", _movie, header=("item", "title", "genres"), features=MOVIE, **old)
+        items = side("movies.dat", movie_columns, header=("item", "title", "genres"), features=MOVIE, **old)
         users = side("users.dat", _viewer, header=("user", *VIEWER), features=VIEWER, **old)
         return Layout([named["ratings.dat"]], text("::"), items, users if one_million else None)
     if {"ratings.csv", "movies.csv"} <= named.keys() and _first_line(named["movies.csv"]).endswith(
         b"movieId,title,genres"
     ):
-        return Layout([named["ratings.csv"]], config, side("movies.csv", _movie, features=MOVIE))
+        return Layout([named["ratings.csv"]], config, side("movies.csv", movie_columns, features=MOVIE))
     atomic = {
         suffix: [file for file in files if file.suffix == suffix] for suffix in (".inter", ".item", ".user")
     }
@@ -130,7 +131,8 @@ def _first_line(file: File) -> bytes:
         return raw.readline(1000).strip()
 
 
-def _movie(cells: Columns) -> Columns:
+def movie_columns(cells: Columns) -> Columns:
+    """MovieLens writes the year into the title."""
     title = as_text(cells["title"], "title")
     return {
         "year": pc.struct_field(pc.extract_regex(title, YEAR), "year"),
@@ -142,7 +144,7 @@ def _movie(cells: Columns) -> Columns:
 def _movie_100k(cells: Columns) -> Columns:
     flags = np.array([cells[genre].to_pylist() for genre in GENRES_100K]).T == "1"
     genres = pa.array(["|".join(np.array(GENRES_100K)[row]) for row in flags])
-    return _movie({"title": cells["title"], "genres": genres})
+    return movie_columns({"title": cells["title"], "genres": genres})
 
 
 def _viewer(cells: Columns) -> Columns:

@@ -132,7 +132,10 @@ def parse_json_lines(data: bytes, table: Table, names: list[str]) -> Chunk:
 
 
 def _as_text(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()  # JSON can hold half of a surrogate pair
 
 
 def _bounded(chunk: Chunk) -> Chunk:

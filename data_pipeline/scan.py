@@ -13,10 +13,11 @@ from data_pipeline import limits, reading
 from data_pipeline.columns import choose
 from data_pipeline.config import DataConfig
 from data_pipeline.errors import BadRow, DataError, shown
+from data_pipeline.ids import as_compact_ids
 from data_pipeline.schedule import Scheduler
 from data_pipeline.tables import Chunk, Extent, Piece, Table
 from data_pipeline.times import CERTAIN, ORDERS, Times, as_times, check_units
-from data_pipeline.values import as_ids, as_mask, as_numbers, refuse
+from data_pipeline.values import as_mask, as_numbers, refuse
 
 
 @dataclass(frozen=True)
@@ -156,12 +157,12 @@ def _scan_chunk(
 ) -> None:
     ids, codes = {}, {}
     for role in ("user", "item"):
-        ids[role], codes[role] = as_ids(chunk.columns[names[role]], names[role])
+        ids[role], codes[role] = as_compact_ids(chunk.columns[names[role]], names[role])
     kept = np.arange(len(codes["user"]), dtype=np.int32)
     size = len(kept)
     result.rows += size
     for role in ("user", "item"):
-        if (empty := as_mask(pc.equal(ids[role], ""))).any():
+        if pa.types.is_string(ids[role].type) and (empty := as_mask(pc.equal(ids[role], ""))).any():
             missing = empty[codes[role][kept]]
             result.dropped[f"no {role}"] += int(missing.sum())
             kept = kept[~missing]

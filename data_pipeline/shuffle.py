@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from data_pipeline.ids import distinct, id_order, joined, positions
 from data_pipeline.scan import Log, Spill, spilled_times
 from data_pipeline.schedule import Scheduler
-from data_pipeline.values import id_order
 
 Rows = dict[str, np.ndarray]
 """Equally long columns: those of `COLUMNS`."""
@@ -96,7 +95,10 @@ def shuffle(log: Log, period: tuple[int, int] | None, dask: Scheduler, bucket_ro
     outside = int(firsts[-1] - sum(edges[-1] for _, edges, _ in results))
     span = min(span[0] for *_, span in results), max(span[1] for *_, span in results)
     return Shuffled(
-        ids, [slices for slices in buckets if slices], +Counter({"outside the time range": outside}), span
+        {role: own.cast(pa.string()) for role, own in ids.items()},
+        [slices for slices in buckets if slices],
+        +Counter({"outside the time range": outside}),
+        span,
     )
 
 
@@ -113,10 +115,10 @@ def _tally(groups: list[list[Spill]], dask: Scheduler) -> list[pa.Table]:
 def merge_ids(group: list[Spill]) -> Spill:
     merged = Spill(group[0].path("merged"), 0, 0, ())
     for role in ROLES:
-        table = pa.concat_tables(spill.load(role) for spill in group)
-        encoded = table["id"].combine_chunks().dictionary_encode()
-        counts = np.bincount(encoded.indices.to_numpy(), table["n"].to_numpy()).astype(np.int64)
-        merged.save(role, pa.table({"id": encoded.dictionary, "n": counts}).filter(counts > 0))
+        tables = [spill.load(role) for spill in group]
+        ids, codes = distinct(joined([table["id"].combine_chunks() for table in tables]))
+        counts = np.bincount(codes, np.concatenate([table["n"].to_numpy() for table in tables]))
+        merged.save(role, pa.table({"id": ids, "n": counts.astype(np.int64)}).filter(counts > 0))
     return merged
 
 
@@ -127,7 +129,7 @@ def scatter(
     numbers = {}
     for role in ROLES:
         own = [spill.load(role)["id"].combine_chunks() for spill in group]
-        found = pc.index_in(pa.concat_arrays(own), shared.load(role)["id"]).fill_null(-1).to_numpy()
+        found = positions(joined(own), shared.load(role)["id"].combine_chunks())
         numbers[role] = np.split(found, np.cumsum([len(ids) for ids in own]))
     bucket_of = shared.load("user")["bucket"].to_numpy()
     results = []

@@ -12,8 +12,9 @@ from data_pipeline.config import FeatureConfig, FeatureKind, SideTable
 from data_pipeline.dialects import open_table
 from data_pipeline.errors import BadRow, DataError, listed, shown
 from data_pipeline.files import File
+from data_pipeline.ids import as_ids
 from data_pipeline.tables import Table
-from data_pipeline.values import MISSING_NUMBERS, NUMBER, UNIT, as_ids, as_text
+from data_pipeline.values import MISSING_NUMBERS, NUMBER, UNIT, as_text
 
 Columns = dict[str, pa.Array]
 
@@ -55,16 +56,20 @@ def read_side(source: SideSource, role: str, log_column: str) -> Side:
     def id_columns(names: Sequence[str]) -> list[str]:
         if config.id:
             return columns.matching(config.id, names)
-        return (
-            columns.matching(log_column, names)
-            or columns.matching("id", names)
-            or columns.candidates(role, names)
+        likely = columns.candidates(role, names)
+        bare = columns.matching("id", names)
+        return columns.matching(log_column, names) or (
+            [*bare, *filter(columns.names_a_code, likely)] if bare else likely
         )
 
     tables = [open_table(file, config, key, lambda cells: bool(id_columns(cells))) for file in source.files]
     first = tables[0]
     found = id_columns(first.names)
-    id_name = columns.choose(first, role, found[0] if len(found) == 1 else config.id, f"{key}.id")
+    if len(found) > 1:
+        raise DataError(
+            f"{first.file.label} has several likely id columns: {listed(found)}. Name one in {key}.id."
+        )
+    id_name = columns.choose(first, role, found[0] if found else config.id, f"{key}.id")
     others = sorted((name for name in first.names if name != id_name and name.strip()), key=columns.plain)
     title = columns.choose(first, "title", config.title, f"{key}.title") if config.title else None
     title = title or next(iter(columns.candidates("title", others)), None)
@@ -148,7 +153,8 @@ def _judge(values: pa.Array, name: str, is_title: bool) -> FeatureConfig | None:
 def _kind(values: pa.Array, name: str, is_title: bool) -> FeatureKind | None:
     if features.is_list(values):
         return "vector" if pa.types.is_floating(values.type.value_type) else "tags"
-    if pa.types.is_nested(values.type) or pa.types.is_temporal(values.type):
+    row_number = name.startswith(("Unnamed: ", "__index_level_"))  # as pandas writes it
+    if row_number or pa.types.is_nested(values.type) or pa.types.is_temporal(values.type):
         return None
     text = as_text(values, name)
     text = text.filter(pc.invert(pc.is_in(pc.utf8_lower(text), MISSING_NUMBERS)))

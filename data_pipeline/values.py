@@ -1,11 +1,10 @@
-"""Ids and numbers from cells of any type."""
+"""Text and numbers from cells of any type."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from data_pipeline import limits
 from data_pipeline.errors import BadRow, shown
 
 MISSING_NUMBERS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", r"\n"])
@@ -29,6 +28,7 @@ def as_mask(flags: pa.Array) -> NDArray[np.bool_]:
 def as_text(values: pa.Array, name: str) -> pa.Array:
     """Trimmed text in one Unicode form, empty where missing."""
     if pa.types.is_floating(values.type):
+        values = values.cast(pa.float32()) if values.type == pa.float16() else values
         whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
         integers = pc.if_else(whole, values, 0).cast(pa.int64(), safe=False).cast(pa.string())
         values = pc.if_else(pc.is_nan(values), "", pc.if_else(whole, integers, values.cast(pa.string())))
@@ -45,31 +45,6 @@ def as_text(values: pa.Array, name: str) -> pa.Array:
 
 def _binary(value: object) -> str:
     return value.hex() if isinstance(value, bytes) else str(value)
-
-
-def as_ids(values: pa.Array, name: str) -> tuple[pa.Array, NDArray[np.int32]]:
-    """Ids (which may repeat, and are empty where missing), and each row's position among them."""
-    if pa.types.is_floating(values.type):
-        exact = 2.0**53 if values.type == pa.float64() else 2.0**24
-        problem = ", too large a float to be exact. Export ids as text or integers."
-        refuse(pc.greater(pc.abs(values), exact), values, name, problem)
-    if not (pa.types.is_string(values.type) or pa.types.is_integer(values.type)):
-        values = as_text(values, name)
-    encoded = values.dictionary_encode(null_encoding="encode")
-    ids, codes = as_text(encoded.dictionary, name), encoded.indices.to_numpy()
-    if pc.any(pc.ends_with(ids, ".0")).as_py():
-        ids = pc.replace_substring_regex(ids, r"^(0|-?[1-9]\d*)\.0$", r"\1")
-    if (long := as_mask(pc.greater(pc.binary_length(ids), limits.ID_BYTES))).any():
-        refuse(
-            long[codes], values, name, f", which is over the limit of {limits.ID_BYTES:,} bytes for an id."
-        )
-    return ids, codes
-
-
-def id_order(ids: pa.Array) -> pa.Array:
-    """Shorter ids first, so that numbers come in numeric order. Events have no say in it."""
-    keys = pa.table({"length": pc.binary_length(ids), "id": ids})
-    return pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")])
 
 
 def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:

@@ -39,11 +39,7 @@ def write_starter(
     if stray := [option for option in overrides if not option.startswith("data.")]:
         raise UserError(f"--set {stray[0]}: init takes keys under `data`. Edit the config for the others.")
     tables = {key: {"source": table} for key, table in {"items": items, "users": users}.items() if table}
-    study = (
-        read_document(studies()[STUDY])
-        if STUDY in studies()
-        else {"variants": {"pinsage": {}, "popularity": {"model": {"name": "popularity"}}}}
-    )
+    study = read_document(studies()[STUDY])
     recipe = {key: study[key] for key in ("defaults", "variants") if key in study}
     data = load_config({"name": name, "data": {"source": source, **tables}, **recipe}, overrides).data
     try:
@@ -185,6 +181,11 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 def _entry(key: str, value: Any, comment: str = "") -> str:
     """One line of YAML."""
-    style = {"default_flow_style": True, "allow_unicode": True, "sort_keys": False, "width": 10**9}
+    style: dict[str, Any] = {
+        "default_flow_style": True,
+        "allow_unicode": True,
+        "sort_keys": False,
+        "width": 10**9,
+    }
     text = yaml.dump({key: value}, Dumper=_Dumper, **style).strip()[1:-1]
     return f"{text}  # {comment}" if comment else text

@@ -81,6 +81,11 @@ def server(tmp_path):
     folder.mkdir()
 
     class Handler(http.server.SimpleHTTPRequestHandler):
+        def end_headers(self):
+            if (tag := folder / "etag").exists():
+                self.send_header("ETag", tag.read_text())
+            super().end_headers()
+
         def log_message(self, *_):
             if self.command == "GET":
                 fetched.append(self.path)

@@ -92,11 +92,12 @@ def test_named_features_are_the_only_ones(write, prepared):
             "line 7: 'SKU' '1' has an earlier row with another 'brand'",
         ),
         ("id,brand\n01,a\n02,b\n", {}, "none of the log's items.*'01', '02'.*data.items.id"),
+        ("id,product_id\n1,2\n", {}, "several likely id columns: 'id', 'product_id'"),
         ("ref,brand\n1,a\n", {}, "Name it in data.items.id"),
         (CSV, {"features": {"prize": "number"}}, "Did you mean 'price'"),
         ('id,price\n1,"1,200"\n', {}, "line 2: 'price' is '1,200'.*decimals or thousands"),
     ],
-    ids=["number", "vector", "repeat", "join", "id", "name", "comma"],
+    ids=["number", "vector", "repeat", "join", "two ids", "no id", "name", "comma"],
 )
 def test_faults_in_a_table_are_named(write, prepared, table, options, message):
     with pytest.raises(DataError, match=message):

@@ -132,11 +132,12 @@ def test_rows_without_ids_are_counted(write, prepared, sizes):
         ("1,2", "'1,2' should have 3 fields, not 2"),
         ("1,2,3,4", "'1,2,3,4' should have 3 fields, not 4"),
         ("1,2,soon", "'time' is 'soon', which is not a time"),
+        ("1.23457E+11,2,3", "'user_id' is '1.23457E.11', as spreadsheets round"),
         ("1,2,", "'time' is empty"),
         ('1,"2,3', "the quote in '\"2,3' is never closed"),
         (f"1,{'x' * 1001},3", "'item_id' is 'xxx.*over the limit of 1,000 bytes"),
     ],
-    ids=["short", "long", "time", "no time", "quote", "id"],
+    ids=["short", "long", "time", "rounded", "no time", "quote", "id"],
 )
 def test_a_malformed_row_is_named_by_file_line_and_value(write, prepared, row, problem, pack, sizes):
     text = "Title\n" + CLEAN + '\n"two\nlines",1,1\n,1,1\n' + row + '\n1,"2",3\n'
@@ -155,6 +156,21 @@ def test_faults_in_json_and_parquet_are_located(write, prepared, sizes):
     table = pa.Table.from_pylist([*RECORDS, {"user_id": "1", "item_id": "2", "time": None}])
     with pytest.raises(DataError, match="row 6: 'time' is empty"):
         prepared(write(parquet(table), "log.parquet"), sizes)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(
+        st.sampled_from(["0", "7", "12", "9" * 18, "9" * 20, "07", "00", "-7", "+7", "0x7", "a"]), min_size=3
+    )
+    | st.lists(st.integers(0, 40).map(str), min_size=3),
+    st.integers(5, 60),
+)
+def test_ids_that_look_like_numbers_stay_text_and_in_order(write, prepared, items, block):
+    log = write("user,item\n" + "".join(f"1,{item}\n" for item in items))
+    result = prepared(log, Sizes(block), columns={"time": False}, repeats="keep")
+    assert [item for part in result.events.values() for _, item, _ in part] == items
+    assert list(result.items) == sorted(set(items), key=lambda item: (len(item), item))
 
 
 def test_typed_ids_become_their_text(write, prepared):

@@ -121,6 +121,15 @@ def test_a_url_is_read_afresh_and_its_secrets_are_not_kept(server, prepared, tmp
     assert items_of(prepared(url))["test"] == "1"
 
 
+def test_a_url_is_not_downloaded_while_its_etag_is_the_same(server, prepared):
+    address, folder, fetched = server
+    (folder / "log.csv").write_text(LOG)
+    for tag, downloads in (("a", 1), ("a", 1), ("b", 2)):
+        (folder / "etag").write_text(tag)
+        assert items_of(prepared(f"{address}/log.csv")) == ITEMS
+        assert len(fetched) == downloads
+
+
 def test_folders_globs_and_file_systems(tmp_path, prepared):
     header, *rows = LOG.splitlines(keepends=True)
     for root in (f"{tmp_path}/logs", f"memory://{tmp_path.name}"):
