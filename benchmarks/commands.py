@@ -52,7 +52,7 @@ def table_5_6(folder: str, size: str, seeds: int, epochs: int, cores: int) -> No
 
 
 def sweep(size: str) -> Iterator[Comparison]:
-    """Five seeds of Table 5.6 on one core, against DGL's bare step before and after; then ten on two cores."""
+    """Five seeds of Table 5.6 on one core, between two runs of DGL's bare step; then ten on two cores."""
     if size != "ml-1m":
         return
     with tempfile.TemporaryDirectory() as folder:

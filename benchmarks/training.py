@@ -122,7 +122,7 @@ def walks(size: str) -> Iterator[Comparison]:
 
 
 def evaluation(size: str) -> Iterator[Comparison]:
-    """The peer ranks in blocks of users with matmul, a mask and a count, and takes the top 10 for coverage."""
+    """The peer ranks blocks of users by matmul, mask and count, and takes the top 10 for coverage."""
     settings, data = TrialSettings(), dataset(size)
     vectors, events = torch.randn(data.n_items, 16), interactions(data)
     evaluator, start = Evaluator(settings.evaluate, data, 1), torch.from_numpy(events.user_start)

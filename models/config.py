@@ -11,6 +11,8 @@ from sampling.config import Config, PairsConfig, Plugin, Share
 if TYPE_CHECKING:
     from torch.nn import Module
 
+Skip = Literal["input", "gated", "residual", "none"]
+
 
 class CountingConfig(Config):
     """A baseline that counts instead of training."""
@@ -26,8 +28,10 @@ class EncoderConfig(Config):
     ids: bool = Field(True, description="Give each node an embedding of its own.")
     features: bool | tuple[str, ...] = Field(True, description="Side columns as inputs: all, none or a list.")
     degree: bool = Field(False, description="Add the logarithm of a node's degree as an input.")
-    skip: Literal["input", "residual", "none"] = Field(
-        "input", description="Add the input to the output, or each layer's input to its output."
+    skip: Skip = Field(
+        "input",
+        description="Add the input to the output, or each layer's to its own. `gated` is `input` with a "
+        "learned scale on the output that starts at 0, so the graph counts only as far as it helps.",
     )
     jumping: Literal["none", "mean", "max", "concat"] = Field(
         "none", description="Jumping knowledge: combine the input and all layers' outputs."
@@ -155,7 +159,7 @@ class LightGCNConfig(EncoderConfig):
 
     relu_between = False
     name: Literal["lightgcn"] = "lightgcn"
-    skip: Literal["input", "residual", "none"] = Field("none", description="Off: the mean holds the input.")
+    skip: Skip = Field("none", description="Off: the mean holds the input.")
     jumping: Literal["none", "mean", "max", "concat"] = Field("mean", description="How layers are combined.")
 
     def build(self, relations: int, last: bool) -> Module:

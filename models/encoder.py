@@ -17,6 +17,7 @@ from models.ops import ops_for
 from sampling.neighborhoods import Hop, Level, Sampler, Step
 
 NODES_PER_BLOCK = 4096
+FROM_INPUT = "input", "gated"
 
 
 class Encoder(nn.Module):
@@ -31,6 +32,7 @@ class Encoder(nn.Module):
         self.head = nn.ModuleList(
             [Dense(width, width, relu=True), Dense(width, width)] if config.head else []
         )
+        self.gate = nn.Parameter(torch.zeros(width)) if config.skip == "gated" and config.depth else None
 
     def forward(self, items: Level, hops: Sequence[Hop]) -> Tensor:
         """Vectors for a batch's items, from the hops that a sampler expanded them to."""
@@ -43,7 +45,7 @@ class Encoder(nn.Module):
             return self._output([dropout(h, self.config.dropout, self.training)], items)
         rows, take = hops[-1].own, ops_for(items.nodes).take
         for depth in reversed(range(len(hops))):
-            if self.config.jumping != "none" or (depth == 0 and self.config.skip == "input"):
+            if self.config.jumping != "none" or (depth == 0 and self.config.skip in FROM_INPUT):
                 states[depth] = take(states[depth], rows)
             if depth:
                 rows = hops[depth - 1].own[rows]
@@ -94,4 +96,6 @@ class Encoder(nn.Module):
             out = reduce(torch.maximum, states)
         for dense in self.head:
             out = dense(out, items)
-        return out + states[0] if self.config.skip == "input" and out is not states[0] else out
+        if self.gate is not None:
+            out = out * self.gate
+        return out + states[0] if self.config.skip in FROM_INPUT and out is not states[0] else out

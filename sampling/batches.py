@@ -87,7 +87,8 @@ class Batches:
             self._hard[seed] = hard_pools(self.data, generator(seed, Stream.HARD))
         for run in self._positives(generator(seed, Stream.POSITIVES, epoch), steps):
             heads = run.history.reshape(run.target.shape)
-            shared, own = [], [run.target[..., None]]
+            shared: list[Ids] = []
+            own = [run.target[..., None]]
             (shared if self.config.shared else own).append(negatives(heads))
             if hard:
                 picks = hard_rng.integers(HARD_POOL, size=(*heads.shape, hard))

@@ -96,9 +96,9 @@ def _distant(start: Ids, neighbor: Ids, n_items: int, heads: Ids, count: int, ke
                 pick = place + np.int64(below(draw(own, place), n_items - place))
                 pool[place], pool[pick] = pool[pick], pool[place]
                 chosen[i, j] = pool[place]
-                e, end = np.int64(start[pool[place]]), np.int64(start[pool[place] + 1])
+                e, end = start[pool[place]], start[pool[place] + 1]
                 while e < end and not knows[neighbor[e]]:
-                    e += 1
+                    e = np.uint32(e + 1)
                 if e == end:
                     break
         for e in range(start[head], start[head + 1]):

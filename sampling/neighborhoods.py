@@ -44,7 +44,7 @@ class Edges(NamedTuple):
     @classmethod
     def of_table(cls, node: Ids, weight: Weights) -> "Edges":
         """From two `[targets, width]` arrays."""
-        return cls(np.arange(0, node.size + 1, node.shape[1], np.uint32), node.ravel(), weight.ravel())
+        return cls(np.arange(0, node.size + 1, node.shape[1], dtype=np.uint32), node.ravel(), weight.ravel())
 
 
 class Hop(NamedTuple):

@@ -68,7 +68,7 @@ class PluginSampler(Sampler):
 
 @njit(cache=True, error_model="numpy")
 def _among(start: Ids, neighbor: Ids, targets: Ids, factor: Weights) -> tuple[Ids, Ids, Weights]:
-    most = 1
+    most = np.int64(1)
     for v in targets:
         most += np.int64(start[v + 1] - start[v])
     ends, node, weight = (
@@ -94,8 +94,8 @@ def _uniform(
     picks = np.empty(size, np.uint32)
     for seed in range(len(keys)):
         for i in range(bounds[seed], bounds[seed + 1]):
-            first, degree = start[targets[i]], np.int64(start[targets[i] + 1] - start[targets[i]])
-            key, n = draw(keys[seed], targets[i]), min(size, degree)
+            first, degree = start[targets[i]], start[targets[i] + 1] - start[targets[i]]
+            key, n = draw(keys[seed], targets[i]), np.int64(min(size, degree))
             share = np.float32(1 / n)
             # The first n swaps of a Fisher–Yates shuffle, undone afterwards.
             for j in range(n):

@@ -85,7 +85,7 @@ def partition(graph: Graph, parts: int) -> NDArray[np.int64]:
 
 @njit(cache=True)
 def _degree_within(
-    start: Ids, cluster: Ids, edges: Weights, group_of: NDArray[np.int64], group: Ids
+    start: Ids, cluster: Ids, edges: Weights, group_of: NDArray[np.int64], group: NDArray[np.uint16]
 ) -> Weights:
     degree = np.zeros(len(group), np.float32)
     for v in range(len(group)):
@@ -95,7 +95,9 @@ def _degree_within(
 
 
 @njit(cache=True, error_model="numpy")
-def _within(start: Ids, neighbor: Ids, targets: Ids, group: Ids, degree: Weights) -> tuple[Ids, Ids, Weights]:
+def _within(
+    start: Ids, neighbor: Ids, targets: Ids, group: NDArray[np.uint16], degree: Weights
+) -> tuple[Ids, Ids, Weights]:
     most = degree[targets].astype(np.int64).sum() + 1
     ends, node, weight = (
         np.zeros(len(targets) + 1, np.uint32),

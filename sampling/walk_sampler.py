@@ -1,5 +1,7 @@
 """PinSAGE's sampler, with fixed or adaptive walks, on one or several relations."""
 
+from functools import reduce
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -54,7 +56,7 @@ class WalkSampler(Sampler):
 
     def used(self) -> dict[str, NDArray[np.float64]]:
         layers = len(self._history)
-        restart, walks = sum(self._means(layer) for layer in range(layers)) / layers
+        restart, walks = reduce(np.add, map(self._means, range(layers))) / layers
         return {"restart": restart, "walks": walks}
 
     def _means(self, layer: int) -> NDArray[np.float64]:

@@ -119,7 +119,7 @@ def _walk(
 ) -> None:
     """Fill `visits`, as `[sources, walks, length]`. A step that was not taken holds the sink."""
     at, home, slot, state, bits = scratch[0], scratch[1], scratch[2], states[0], states[1]
-    live = len(sources) * walks
+    live = np.int64(len(sources) * walks)
     visits[: live * length] = len(span) - 1
     for i in range(len(sources)):
         for walk in range(walks):

@@ -1,3 +1,5 @@
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
 
@@ -10,20 +12,22 @@ class GATLayer(nn.Module):
     Each head gives Σ_u softmax(LeakyReLU(aᵀ [z_u ‖ z_v])) z_u over v's neighbours and v, for z = W h + b.
     """
 
-    own_head: Tensor
+    same_head: Tensor
 
     def __init__(self, width: int, heads: int, concat: bool) -> None:
         super().__init__()
         self.heads, self.concat = heads, concat
         each = width // heads if concat else width
         self.project = Dense(width, heads * each)
-        # As a matrix for `linear`, with a bias row of 0: each head's vector reads only that head's columns.
-        self.attention = nn.Parameter(torch.randn(1, heads * each + 1, 2, 1) * (2 / (heads + each)) ** 0.5)
-        own_head = torch.arange(heads * each + 1)[:, None, None] // each == torch.arange(heads)
-        self.register_buffer("own_head", own_head.float(), persistent=False)
+        # The two halves of a, as matrices for `linear` with a bias row of 0. Each gives a head's logit in all
+        # of that head's columns, so that pooling treats every column alike.
+        self.attention = nn.Parameter(torch.randn(1, 2, heads * each + 1, 1) * (2 / (heads + each)) ** 0.5)
+        head = torch.arange(heads * each + 1) // each
+        self.register_buffer("same_head", (head[:, None] == head[:-1]).float(), persistent=False)
 
     def forward(self, h: Tensor, block: Block) -> Tensor:
-        z = self.project(h, block.sources)
-        logits = block.ops.linear(z, (self.attention * self.own_head).flatten(2), block.sources, False)
-        out = block.ops.attend(z, logits, block.hop)
-        return out if self.concat else sum(out.chunk(self.heads, dim=1)) * (1 / self.heads)
+        z, ops = self.project(h, block.sources), block.ops
+        as_sender, as_receiver = (self.attention * self.same_head).unbind(1)
+        sending = ops.linear(z, as_sender, block.sources, False)
+        out = ops.attend(z, sending, ops.linear(block.own(z), as_receiver, block.targets, False), block.hop)
+        return out if self.concat else reduce(torch.add, out.chunk(self.heads, dim=1)) * (1 / self.heads)

@@ -1,12 +1,9 @@
-"""GAT's softmax over each neighbourhood and its weighted sum, as kernels.
-
-Target i owns the rows `start[i] + i` to `start[i + 1] + i` of the attention: its edges, then its self-loop.
-"""
+"""GAT's softmax over each neighbourhood and its weighted sum, as kernels."""
 
 import numpy as np
-from numba import njit
 
-from models.ops.kernels import Matrix, kernel, zeros
+from models.ops.kernels import Matrix, empty, kernel, zeros
+from models.ops.lanes import LANES, exp, fill, load, maximum, store, where_positive
 from sampling.graph import Ids
 
 LEAK = 0.2
@@ -23,48 +20,53 @@ def with_self_loops(own: Ids, start: Ids, source: Ids) -> tuple[Ids, Ids]:
     return ends, sender
 
 
-@njit(inline="always")
-def _slope(value: float) -> float:
-    return np.float32(1) if value > 0 else np.float32(LEAK)
-
-
 @kernel
-def attend(z: Matrix, logits: Matrix, own: Ids, start: Ids, sender: Ids) -> tuple[Matrix, Matrix]:
-    heads = logits.shape[1] // 2
-    width = z.shape[1] // heads
-    out, attention = zeros(len(own), z.shape[1]), np.empty((len(sender), heads), np.float32)
-    for i in range(len(own)):
-        for head in range(heads):
-            top, summed = np.float32(-np.inf), np.float32(0)
+def attend(
+    z: Matrix, sending: Matrix, receiving: Matrix, start: Ids, sender: Ids
+) -> tuple[Matrix, Matrix, Matrix]:
+    """Also gives each softmax's largest logit and its denominator, from which the gradient has the shares."""
+    out, tops, sums = empty(*receiving.shape), empty(*receiving.shape), empty(*receiving.shape)
+    for i in range(len(out)):
+        for at in range(0, z.shape[1], LANES):
+            own, top, summed, pooled = load(receiving, i, at), fill(-np.inf), fill(0), fill(0)
             for e in range(start[i], start[i + 1]):
-                value = logits[sender[e], head] + logits[own[i], heads + head]
-                attention[e, head] = value * _slope(value)
-                top = max(top, attention[e, head])
+                top = maximum(top, load(sending, sender[e], at))
+            top = maximum(top + own, LEAK * (top + own))
             for e in range(start[i], start[i + 1]):
-                attention[e, head] = np.exp(attention[e, head] - top)
-                summed += attention[e, head]
-            for e in range(start[i], start[i + 1]):
-                attention[e, head] /= summed
-                for at in range(head * width, (head + 1) * width):
-                    out[i, at] += attention[e, head] * z[sender[e], at]
-    return out, attention
+                logit = load(sending, sender[e], at) + own
+                share = exp(maximum(logit, LEAK * logit) - top)
+                summed, pooled = summed + share, pooled + share * load(z, sender[e], at)
+            store(out, i, at, pooled / summed)
+            store(tops, i, at, top)
+            store(sums, i, at, summed)
+    return out, tops, sums
 
 
 @kernel
 def attend_gradient(
-    grad: Matrix, z: Matrix, logits: Matrix, out: Matrix, attention: Matrix, own: Ids, start: Ids, sender: Ids
-) -> tuple[Matrix, Matrix]:
-    heads = logits.shape[1] // 2
-    width = z.shape[1] // heads
-    to_z, to_logits = zeros(len(z), z.shape[1]), zeros(len(z), 2 * heads)
-    for i in range(len(own)):
-        for head in range(heads):
+    grad: Matrix,
+    z: Matrix,
+    sending: Matrix,
+    receiving: Matrix,
+    start: Ids,
+    sender: Ids,
+    out: Matrix,
+    tops: Matrix,
+    sums: Matrix,
+) -> tuple[Matrix, Matrix, Matrix]:
+    to_z, to_sending, to_receiving = zeros(*z.shape), zeros(*z.shape), empty(*out.shape)
+    for i in range(len(out)):
+        for at in range(0, z.shape[1], LANES):
+            own, top, pooled = load(receiving, i, at), load(tops, i, at), load(out, i, at)
+            given, to_own = load(grad, i, at) / load(sums, i, at), fill(0)
             for e in range(start[i], start[i + 1]):
-                pull = np.float32(0)
-                for at in range(head * width, (head + 1) * width):
-                    pull += grad[i, at] * (z[sender[e], at] - out[i, at])
-                    to_z[sender[e], at] += attention[e, head] * grad[i, at]
-                pull *= attention[e, head] * _slope(logits[sender[e], head] + logits[own[i], heads + head])
-                to_logits[sender[e], head] += pull
-                to_logits[own[i], heads + head] += pull
-    return to_z, to_logits
+                row = sender[e]
+                logit = load(sending, row, at) + own
+                to_value = given * exp(maximum(logit, LEAK * logit) - top)
+                pull = to_value * (load(z, row, at) - pooled)
+                pull = LEAK * pull + where_positive((1 - LEAK) * pull, logit)
+                store(to_z, row, at, load(to_z, row, at) + to_value)
+                store(to_sending, row, at, load(to_sending, row, at) + pull)
+                to_own += pull
+            store(to_receiving, i, at, to_own)
+    return to_z, to_sending, to_receiving

@@ -66,13 +66,11 @@ class _Largest(Function):
 
 class _Attend(Function):
     @staticmethod
-    def forward(ctx: Any, z: Tensor, logits: Tensor, hop: Hop) -> Tensor:
-        given, edges = (
-            (_array(z), _array(logits)),
-            (hop.own, *attention.with_self_loops(hop.own, hop.start, hop.source)),
-        )
-        results = attention.attend(*given, *edges)
-        ctx.kept = *given, *results, *edges
+    def forward(ctx: Any, z: Tensor, sending: Tensor, receiving: Tensor, hop: Hop) -> Tensor:
+        edges = attention.with_self_loops(hop.own, hop.start, hop.source)
+        given = _array(z), _array(sending), _array(receiving), *edges
+        results = attention.attend(*given)
+        ctx.kept = *given, *results
         return from_numpy(results[0])
 
     @staticmethod

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
@@ -128,6 +128,13 @@ def _unless_negative(builder: Any, value: Any, test: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<=", test, zeros), zeros, value)
 
 
+def _power_of_two(builder: Any, whole: Any) -> Any:
+    exponent = builder.add(builder.fptosi(whole, _INTS), ir.Constant(_INTS, 127))
+    return builder.bitcast(builder.shl(exponent, ir.Constant(_INTS, 23)), _VECTOR)
+
+
+_two_to = _unary(_power_of_two)
+_round = _unary(lambda builder, value: _call(builder, "rint.v16f32", _VECTOR, value))
 fill = _unary(lambda builder, value: value)
 sqrt = _unary(lambda builder, value: _call(builder, "sqrt.v16f32", _VECTOR, value))
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
@@ -146,3 +153,13 @@ _define((operator.add, operator.iadd), "fadd")
 _define((operator.sub, operator.isub), "fsub")
 _define((operator.mul, operator.imul), "fmul")
 _define((operator.truediv,), "fdiv")
+
+
+@njit(inline="always")
+def exp(x: Any) -> Any:
+    """For x ≤ 0: a power of two, times the Taylor series of what is left. Right to about 2e-7 of 1."""
+    x = maximum(-80.0, x)
+    halvings = _round(x * 1.4426950408889634)
+    r = x - halvings * 0.6931471805599453
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    return series * _two_to(halvings)

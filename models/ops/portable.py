@@ -72,25 +72,21 @@ def largest(x: Tensor, hop: Uploaded) -> Tensor:
     return x.new_zeros(len(hop.own), x.shape[1]).scatter_reduce(0, target, messages, "amax")
 
 
-def attend(z: Tensor, logits: Tensor, hop: Uploaded) -> Tensor:
-    """Pool `z`, `[sources, heads · width]`, over each target's neighbours and itself.
-
-    `logits` is `[sources, 2 · heads]`: each head's term as a sender, then as a receiver.
+def attend(z: Tensor, sending: Tensor, receiving: Tensor, hop: Uploaded) -> Tensor:
+    """Pool each column of `z` over each target's neighbours and itself, with the weights
+    softmax(LeakyReLU(sending + receiving)). `sending` has a row for each source, `receiving` for each target.
     """
-    targets, heads = len(hop.own), logits.shape[1] // 2
-    sender = torch.cat([hop.source, hop.own])
-    target = torch.cat([target_of_edge(hop.start, len(hop.source)), torch.arange(targets, device=z.device)])
-    value = functional.leaky_relu(
-        take(logits[:, :heads], sender) + take(logits[:, heads:], hop.own[target]), LEAK
+    sender, loops = torch.cat([hop.source, hop.own]), torch.arange(len(hop.own), device=z.device)
+    target, blank = (
+        torch.cat([target_of_edge(hop.start, len(hop.source)), loops]),
+        torch.zeros_like(receiving),
     )
-    blank = value.new_zeros(targets, heads)
+    logit = functional.leaky_relu(take(sending, sender) + take(receiving, target), LEAK)
     top = blank.scatter_reduce(
-        0, target[:, None].expand_as(value), value.detach(), "amax", include_self=False
+        0, target[:, None].expand_as(logit), logit.detach(), "amax", include_self=False
     )
-    value = (value - top[target]).exp()
-    share = value / take(blank.index_add(0, target, value), target)
-    messages = (share[..., None] * take(z, sender).unflatten(1, (heads, -1))).flatten(1)
-    return z.new_zeros(targets, z.shape[1]).index_add(0, target, messages)
+    share = (logit - top[target]).exp()
+    return blank.index_add(0, target, share * take(z, sender)) / blank.index_add(0, target, share)
 
 
 def embed(table: Tensor, level: Uploaded, bags: Uploaded) -> Tensor:

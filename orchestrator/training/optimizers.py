@@ -107,7 +107,8 @@ class KernelAdam:
     ) -> None:
         self.config = config
         self.table: Any = network.encoder.inputs.table
-        self._state, self._arrays = {}, []
+        self._state: dict[str, Tensor] = {}
+        self._arrays = []
         for name, weight in network.named_parameters():
             weight.grad = torch.zeros_like(weight)
             keys = f"{name}/exp_avg", f"{name}/exp_avg_sq"

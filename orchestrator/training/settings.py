@@ -157,7 +157,7 @@ class TrialSettings(Config):
         return (
             isinstance(model, EncoderConfig)
             and model.stackable
-            and not (model.dropout or model.target_ids)
+            and not (model.dropout or model.target_ids or model.skip == "gated")
             and self.sampler.stackable
             and self.objective.positives == "cointeracted"
             and self.objective.loss in ("margin", "difference")

@@ -122,7 +122,7 @@ def test_sage_equals_dgl(run, aggregator):
 def test_gat_equals_dgl(run, combine):
     dgl = pytest.importorskip("dgl")
     layer, h, out, weight = run(layers.GATConfig(hidden=WIDTH, heads=4, combine=combine))
-    sender, receiver = layer.attention[0, :-1, :, 0].T.reshape(2, 1, 4, -1)
+    sender, receiver = layer.attention[0, :, :-1].reshape(2, 1, 4, -1)
     weights = {"fc.weight": layer.project.matrix[0].T, "attn_l": sender, "attn_r": receiver}
     # DGL's projection has no bias, so it gets a column of ones.
     conv = dgl.nn.GATConv(WIDTH + 1, sender.shape[-1], 4, bias=False)

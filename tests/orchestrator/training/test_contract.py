@@ -52,7 +52,7 @@ CHOICES = [
     "train: {optimizer: sgd, learning_rate: 1}",
     "objective: {positives: next, recency: 1, negatives: popular, count: 8, hard: 1, loss: softmax}",
     "objective: {shared: true, count: 16, hard: 1}",
-    f"{NEXT}, model: {{target_ids: true}}",
+    f"{NEXT}, model: {{target_ids: true, skip: gated}}",
     f"{NEXT}, query: {{name: history, layers: [mean], window: 8}}, model: {{name: gat}}",
     f"{NEXT}, query: {{name: history, window: 8}}, train: {{batch_size: 64}}",
 ]

@@ -8,7 +8,10 @@ import safetensors.torch
 import torch
 from torch.testing import assert_close
 
+from data_pipeline.config import DataConfig
 from data_pipeline.dataset import Events
+from data_pipeline.prepare import prepare
+from orchestrator.training.dgl_export import to_dgl
 from orchestrator.training.optimizers import learning_rate
 from orchestrator.training.records import Failed
 from orchestrator.training.settings import TrainConfig
@@ -147,11 +150,23 @@ def test_each_dgl_layer_learns(layer, settings_of, train):
     assert train(settings)[1][-1].metrics["val_hit_at_10"] > 0.15  # chance is 0.04
 
 
-def test_a_trial_needs_no_ray_mlflow_dask_or_dgl():
+def test_a_prepared_data_set_converts_to_a_dgl_heterograph(planted, tmp_path):
+    pytest.importorskip("dgl")
+    graph = to_dgl(prepare(DataConfig(source="synthetic"), tmp_path / "data"))
+    edges = zip(*(side.tolist() for side in graph.edges(etype="interacted")), strict=True)
+    assert set(edges) == set(zip(planted.train.user, planted.train.item, strict=True))
+    assert graph.num_edges("interacted_by") == len(planted.train)
+    genres = graph.nodes["item"].data["genres"]
+    np.testing.assert_array_equal(genres[genres >= 0], planted.item_features[1].token)
+    assert graph.nodes["user"].data["age"].shape == (planted.n_users, 1)
+
+
+def test_the_cuda_check_passes_on_the_cpu_without_the_sweeps_libraries(pytestconfig):
     code = """
-import sys
-sys.modules.update(dict.fromkeys(["ray", "mlflow", "dask", "dgl"]))
-from orchestrator.training.trainer import TrialSettings, warm_up
-warm_up(TrialSettings())
+import runpy, sys
+sys.modules.update(dict.fromkeys(["ray", "mlflow", "dask", "dgl", "pandas", "yaml", "typer"]))
+runpy.run_module("scripts.check_cuda", run_name="__main__")
 """
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    command = [sys.executable, "-c", code, "--device", "cpu", "--steps", "3"]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.count("agrees")) == (0, 5), done.stderr
