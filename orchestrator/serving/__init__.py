@@ -1,0 +1,5 @@
+"""Puts a trained model to use. `load_model` is the way in from Python."""
+
+from orchestrator.serving.loading import load_model
+
+__all__ = ["load_model"]

@@ -1,0 +1,56 @@
+"""Trains a chosen trial again on all events, the held-out ones included."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from data_pipeline.dataset import Dataset, Events
+from orchestrator.errors import UserError
+from orchestrator.files import write_atomically
+from orchestrator.results import Sweep
+from orchestrator.serving.choice import Choice
+from orchestrator.training.evaluation import timelines
+from orchestrator.training.records import Failed, Finished
+from orchestrator.training.trainer import Trainer
+
+LINE_SECONDS = 10.0
+
+
+def with_all_events(data: Dataset) -> Dataset:
+    items, start, _ = timelines(data)
+    users = np.repeat(np.arange(data.n_users, dtype=np.int32), np.diff(start))
+    nothing = Events(users[:0], items[:0])
+    return replace(data, train=Events(users, items), val=nothing, test=nothing)
+
+
+def refitted(sweep: Sweep, choice: Choice, data: Dataset, say: Callable[[str], object]) -> Path:
+    """The file of the refit's weights, which is made if it does not exist yet."""
+    path = sweep.folder / "refits" / f"{choice.trial.identity}.safetensors"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)  # fails now, not after training, if the folder is read-only
+        write_atomically(path, _train(choice, data, sweep.config.get("resources", {}), say).weights)
+    return path
+
+
+def _train(choice: Choice, data: Dataset, resources: dict, say: Callable[[str], object]) -> Finished:
+    """Stops at the trial's best epoch. `train.epochs` stays, as the learning rate's schedule spans it."""
+    seed, epochs = choice.trial.seed, choice.trial.best_epoch
+    device = "cuda" if resources.get("gpus") and torch.cuda.is_available() else "cpu"
+    say(f"Refitting for {epochs} epoch{'s' * (epochs != 1)}.")
+    trainer = Trainer(choice.settings, data, [seed], device, max(1, int(resources.get("cpus", 1))))
+    shown = time.monotonic()
+    while True:
+        outcome = trainer.train_epoch()[-1]
+        if isinstance(outcome, Failed):
+            raise UserError(f"The refit failed: {outcome.cause}")
+        if isinstance(outcome, Finished):
+            return outcome
+        if trainer.epoch == epochs:
+            return trainer.finish(seed)
+        if time.monotonic() - shown > LINE_SECONDS:
+            say(f"Epoch {trainer.epoch} of {epochs}.")
+            shown = time.monotonic()
