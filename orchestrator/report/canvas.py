@@ -106,11 +106,14 @@ class Canvas:
             panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         self.shown: list[Variant] = []
 
-    def line(
-        self, panel: Axes, variant: Variant, x: Sequence[float] | Floats, values: Floats, **changes: Any
-    ) -> None:
+    def line(self, panel: Axes, variant: Variant, x: Sequence[float] | Floats, values: Floats) -> None:
         """The mean of `[seeds, x]` values, in a band for its 95% interval."""
-        style = self.palette.style(variant) | {"markevery": max(1, len(x) // 6)} | changes
+        style, gap = self.palette.style(variant), max(1, len(x) // 5)
+        if variant in self.palette.places:
+            # Staggered, so that a line that another covers still shows its markers.
+            style["markevery"] = (gap * self.palette.places[variant] // len(self.palette.places), gap)
+        elif len(x) > 1:
+            style["marker"] = ""
         mean = values.mean(axis=0)
         panel.plot(x, mean, gid=self.tag(variant), **style)
         if len(values) > 1 and variant in self.palette.places:
@@ -132,7 +135,11 @@ class Canvas:
             entries.append((None, f"{others} more"))
         labels = [label for _, label in entries]
         handles = [Line2D([], [], **self.palette.style(variant)) for variant, _ in entries]
-        columns = len(labels) if sum(len(label) + 10 for label in labels) < 140 else 3
+        columns = (
+            len(labels)
+            if sum(len(label) + 10 for label in labels) < 140
+            else 4 - (max(map(len, labels)) > 24)
+        )
         self.figure.legend(handles, labels, loc="outside upper left", ncols=columns, handlelength=3)
 
     def picture(self) -> Picture:

@@ -51,7 +51,7 @@ def hit_by_epoch(group: Group, palette: Palette) -> Canvas | None:
             _curves(canvas, panel, group, metric.name)
             for variant in _drawn(group):
                 if variant.deterministic and (estimate := variant.estimate(metric)):
-                    style = palette.style(variant) | {"markevery": [1]}
+                    style = palette.style(variant) | {"marker": ""}
                     panel.axhline(estimate.mean, gid=canvas.tag(variant), **style)
             panel.set(title=metric.title, xlabel="Epoch" if row else None)
     canvas.legend()

@@ -81,6 +81,7 @@ def _section(study: Study, group: Group, suffix: str, files: dict[str, str | byt
     """Adds a group's files to `files`, and gives what the template needs."""
     for extension, render in _TABLES.items():
         files[f"table{suffix}.{extension}"] = render(group)
+    group = group.for_reading()
     slices, drawings = slice_results(study, group), {}
     for name, canvas in _canvases(group, slices):
         if canvas is not None:

@@ -23,7 +23,7 @@ def print_summary(folder: str | Path, console: Console) -> None:
 
 def print_verdicts(study: Study, groups: list[Group], console: Console) -> None:
     # Everything goes in as Text: Rich would read brackets in a plain string as markup.
-    for group in groups:
+    for group in map(Group.for_reading, groups):
         console.print(_table(group))
         console.print(Text(group.headline, style="bold"), soft_wrap=True)
         console.print(Text(group.tally), soft_wrap=True)

@@ -120,7 +120,7 @@ def data_card(study: Study, groups: list[Group]) -> dict[str, str]:
         "Size": f"{manifest['users']:,} users, {manifest['items']:,} items",
         "Events": f"{rows['train']:,} training, {rows['val']:,} validation, {rows['test']:,} test",
         "Users tested": f"{len(np.unique(study.held_out('test').user)):,}",
-        "Dropped rows": ", ".join(f"{n:,} {why.replace('_', ' ')}" for why, n in dropped.items()) or "none",
+        "Dropped rows": ", ".join(f"{n:,} ({why})" for why, n in dropped.items()) or "none",
         "Split": _described(manifest["split"]),
         "Protocol": listed([PROTOCOLS[group.protocol] for group in groups]) or NOTHING,
         "Equal times": NOTHING if share is None else f"{share:.1%} of a user's consecutive events",

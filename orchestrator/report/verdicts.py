@@ -15,6 +15,8 @@ from orchestrator.report.study import Study, Variant
 from orchestrator.report.wording import count, listed, rate
 
 Outcome = Literal["reference", "better", "worse", "no detectable difference", "no verdict"]
+FEW_VARIANTS = 7
+"""As many as can be told apart in one figure."""
 FEWEST_USERS = 20
 """Below this, means of zeros and ones are too far from normal for a t interval."""
 
@@ -79,6 +81,16 @@ class Group:
         """Best first by validation, so that test figures choose nothing."""
         estimates = {variant: variant.estimate(self.metric.on("val")) for variant in self.variants}
         return sorted(estimates, key=lambda v: -estimate.mean if (estimate := estimates[v]) else np.inf)
+
+    @property
+    def many(self) -> bool:
+        return len(self.verdicts) > FEW_VARIANTS
+
+    def for_reading(self) -> "Group":
+        """A few variants keep the config's order. Many follow the reference in their order on validation."""
+        place = {variant: number for number, variant in enumerate(self.ranked)}
+        others = sorted(self.verdicts[1:], key=lambda verdict: place[verdict.variant])
+        return replace(self, verdicts=[self.verdicts[0], *others]) if self.many else self
 
     @property
     def headline(self) -> str:
@@ -155,8 +167,13 @@ class _Tests:
 
         seeds, detail, paired = min(seeded, default=0), "", True
         if len(seeded) == 2 and totals[0].keys() != totals[1].keys():
-            # Dropping the seeds that one side lacks would make the difference disagree with the means.
-            paired, detail = False, "unpaired, as the finished seeds differ"
+            common = totals[0].keys() & totals[1].keys()
+            # Pairing is sharper, unless it means dropping most of the seeds.
+            if paired := len(common) > seeds / 2:
+                totals = [{seed: side[seed] for seed in common} for side in totals]
+                seeds, detail = len(common), f"on the {len(common)} seeds that both finished"
+            else:
+                detail = "unpaired, as they share too few seeds"
         a, b = (np.array([side[seed] for seed in sorted(side)]) for side in totals)
         estimate = statistics.difference(a, b, self.events, paired=paired)
         return Verdict(variant, "no detectable difference", detail, estimate, estimate.p_value(), seeds=seeds)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 LOCK = ".mlflow.lock"
 _LAST_TRIES = 3
 # Seconds without progress after which we give up at the end of a sweep, and after an interruption.
-_PATIENCE, _HURRIED_PATIENCE = 30, 6
+_PATIENCE, _HURRIED_PATIENCE = 30, 3
 # After an interruption, a backlog is delivered for this many seconds. The next run brings the rest.
 _HURRIED_WORK = 2
 
@@ -38,13 +38,11 @@ class Follower:
         self.writer: Writer | None = None
         self.stopping = threading.Event()
         self.hurried_at: float | None = None
-        self.progress = time.monotonic()
         self.answering = threading.Lock()
 
     def run(self) -> NoReturn:
         threading.Thread(target=self.watch, daemon=True).start()
         load_libraries()
-        self.progress = time.monotonic()
         while not self.stopping.is_set():
             started = time.process_time()
             self.attempt(last=False)
@@ -78,26 +76,32 @@ class Follower:
         sweep = load_sweep(self.folder)
         if self.writer is None or self.writer.name != sweep.name:
             self.writer = Writer(tracking_uri(), sweep)
-        runs, problem = plan_runs(sweep, last=last, with_report=last and not self.hurried_at), None
+        runs = plan_runs(sweep, last=last, with_report=last and not self.hurried_at)
+        started = time.monotonic()
+        try:
+            for run in runs:
+                if self.hurried_at and time.monotonic() > max(self.hurried_at, started) + _HURRIED_WORK:
+                    return "the sweep was stopped"
+                self.writer.update(run)
+        finally:
+            if last:
+                self.writer.close({run.key for run in runs})
+        # Artifacts go last. They often live in another store, whose failure must cost no metric.
         for run in runs:
-            if self.hurried_at and time.monotonic() > max(self.hurried_at, self.writer.born) + _HURRIED_WORK:
-                problem = "the sweep was stopped"
-                break
-            self.writer.update(run)
-            self.progress = time.monotonic()
-        if last:
-            for _ in self.writer.close({run.key for run in runs}):
-                self.progress = time.monotonic()
-        return problem
+            self.writer.attach_report(run)
+        return None
 
     def watch(self) -> None:
         """Wait for the sweep to end, and from then on see to it that this process ends too."""
         if sys.stdin.readline().strip() != FINISH:
             self.hurried_at = time.monotonic()
-        self.progress = time.monotonic()
         self.stopping.set()
-        while time.monotonic() < self.progress + (_HURRIED_PATIENCE if self.hurried_at else _PATIENCE):
+        # Using the processor is the sign of progress. A call that waits for a dead server uses none.
+        used, since = time.process_time(), time.monotonic()
+        while time.monotonic() < since + (_HURRIED_PATIENCE if self.hurried_at else _PATIENCE):
             time.sleep(0.2)
+            if time.process_time() > used + 0.1:
+                used, since = time.process_time(), time.monotonic()
         self.answer("it did not answer in time")
 
     def hurry(self, *_: object) -> None:

@@ -29,7 +29,11 @@ def serve(port: int | None) -> None:
     print(f"Starting the MLflow UI at http://{HOST}:{chosen} (Ctrl-C stops it)", flush=True)
     options = ["--host", HOST, "--port", str(chosen), "--workers", "1"]
     # The address goes through the environment: a command line, with any password in it, is public.
-    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_LOGGING_LEVEL": "WARNING"}
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": uri,
+        "MLFLOW_LOGGING_LEVEL": "WARNING",
+        "PYTHONWARNINGS": "ignore",
+    }
     command = [
         sys.executable,
         "-P",

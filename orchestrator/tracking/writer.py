@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
@@ -46,7 +45,6 @@ class Writer:
         self.dataset = _dataset(sweep)
         self.held: dict[str, Held] = {}
         self._read()
-        self.born = time.monotonic()
 
     def update(self, run: Run) -> None:
         held = self.held.get(run.key)
@@ -69,16 +67,25 @@ class Writer:
         if held.status != run.status:
             self._end(held, run.status)
         held.settled = run.status != "RUNNING"
-        self._attach_report(held, run)
 
-    def close(self, planned: set[str]) -> Iterator[None]:
-        """End the runs that are still open, and mark those that the sweep no longer has. Yields per run."""
+    def close(self, planned: set[str]) -> None:
+        """End the runs that are still open, and mark those that the sweep no longer has."""
         for key, held in self.held.items():
             if held.status == "RUNNING":
                 self._end(held, "KILLED")
             if key not in planned and _SUPERSEDED not in held.tags:
                 self._tag(held, {_SUPERSEDED: "true", _NAME: f"{held.tags[_NAME]} (superseded)"})
-            yield
+
+    def attach_report(self, run: Run) -> None:
+        if run.report is None:
+            return
+        held = self.held[run.key]
+        digest = hashlib.sha256(run.report.read_bytes()).hexdigest()[:12]
+        if held.tags.get(REPORT) != digest:
+            self.client.log_artifact(held.id, str(run.report))
+            if (files := run.report.with_suffix("")).is_dir():
+                self.client.log_artifacts(held.id, str(files), files.name)
+            self._tag(held, {REPORT: digest})
 
     def _read(self) -> None:
         runs, token = [], None
@@ -149,16 +156,6 @@ class Writer:
     def _end(self, held: Held, status: str) -> None:
         self.client.set_terminated(held.id, status, held.start + _elapsed(held.latest))
         held.status = status
-
-    def _attach_report(self, held: Held, run: Run) -> None:
-        if run.report is None:
-            return
-        digest = hashlib.sha256(run.report.read_bytes()).hexdigest()[:12]
-        if held.tags.get(REPORT) != digest:
-            self.client.log_artifact(held.id, str(run.report))
-            if (files := run.report.with_suffix("")).is_dir():
-                self.client.log_artifacts(held.id, str(files), files.name)
-            self._tag(held, {REPORT: digest})
 
 
 def _other_best(held: Held, run: Run) -> bool:

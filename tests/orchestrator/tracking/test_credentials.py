@@ -1,0 +1,29 @@
+import pytest
+
+from orchestrator.credentials import redact, without_secrets
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("at postgresql://ada:p@ss@db.example/mlflow now", "at postgresql://***@db.example/mlflow now"),
+        ("https://sometoken@host.example/x", "https://***@host.example/x"),
+        ("'https://host.example/a.csv?Signature=abc&b=1' failed", "'https://host.example/a.csv?***' failed"),
+        ("hit@10 in sqlite:///mlflow.db, why?", "hit@10 in sqlite:///mlflow.db, why?"),
+    ],
+)
+def test_addresses(text, expected):
+    assert redact(text) == expected
+
+
+def test_the_values_of_secret_variables(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "first-secret")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://ada:second%2Fsecret@host.example")
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "nothing")
+    assert redact("first-secret, second/secret, nothing") == "***, ***, nothing"
+
+
+def test_settings():
+    settings = {"options": [{"api_key": "x", "db_password": "y", "tokens": "words", "max_token": 5}]}
+    expected = {"options": [{"api_key": "***", "db_password": "***", "tokens": "words", "max_token": 5}]}
+    assert without_secrets(settings) == expected
