@@ -40,7 +40,7 @@ def write_starter(
         raise UserError(f"--set {stray[0]}: init takes keys under `data`. Edit the config for the others.")
     tables = {key: {"source": table} for key, table in {"items": items, "users": users}.items() if table}
     study = read_document(studies()[STUDY])
-    recipe = {key: study[key] for key in ("defaults", "variants") if key in study}
+    recipe: dict[str, Any] = {key: study[key] for key in ("defaults", "variants") if key in study}
     data = load_config({"name": name, "data": {"source": source, **tables}, **recipe}, overrides).data
     try:
         manifest = load_manifest(prepare(data))
@@ -66,7 +66,7 @@ def write_starter(
         lines += [f"{section}:", *(f"  {_entry(key, value)}" for key, value in entries.items())]
     lines += [
         "",
-        "seeds: [1, 2, 3, 4, 5]  # each variant is trained once per seed, which shows the noise",
+        _entry("seeds", study["seeds"], "each variant is trained once per seed, which shows the noise"),
         "",
     ]
     try:
