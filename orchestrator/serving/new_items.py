@@ -1,6 +1,7 @@
 """Reads a table of new items, and encodes it with the vocabularies and scales of the training data."""
 
 import codecs
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,12 +42,15 @@ def read_new_items(
     try:
         side = _read(path, encoding, encoders, sweep.manifest["tables"]["item"], known.titles)
     except DataError as error:
-        raise UserError(str(error).replace("data.items.encoding", "--encoding")) from None
+        # The reader's remedies name keys of a config, and there is none here.
+        message = str(error).replace("data.items.encoding", "--encoding")
+        raise UserError(re.sub(r", or \w+ data\.items.*", ".", message)) from None
     ids, old = side.ids.to_pylist(), {"", *known.items}
     rows = pa.array({id: row for row, id in enumerate(ids) if id not in old}.values(), pa.int64())
     new = side.ids.take(rows).to_pylist()
+    values = {name: column.take(rows) for name, column in side.values.items()}
     try:
-        features = tuple(encoder.encode(side.values[encoder.name].take(rows)) for encoder in encoders)
+        features = tuple(encoder.encode(values[encoder.name]) for encoder in encoders)
     except BadRow as fault:
         raise UserError(f"{path}, item {shown(new[fault.position])}: {fault.problem}") from None
     described = np.zeros(len(new), bool)
@@ -54,17 +58,30 @@ def read_new_items(
         if isinstance(feature, Tokens):
             described |= np.diff(feature.start) > 0
         else:
-            described |= side.values[feature.name].take(rows).is_valid().to_numpy(zero_copy_only=False)
+            described |= values[feature.name].is_valid().to_numpy(zero_copy_only=False)
 
     summary = f"Added {len(new):,} new item{'s' * (len(new) != 1)}."
     if passed := len(old.intersection(ids) - {""}):
         summary += f" Already known, and left as trained: {passed:,}."
+    for encoder in encoders:
+        if unseen := _unseen(encoder, values[encoder.name]):
+            summary += f" Ignored in {shown(encoder.name)}, as training never saw them: {listed(unseen, 5)}."
     if blank := [id for id, has in zip(new, described, strict=True) if not has]:
         summary += f" With no feature value that training saw, and so placed as average: {listed(blank, 5)}."
     if nameless := ids.count(""):
         summary += f" Rows left out for lack of an id: {nameless:,}."
     titles = [""] * len(new) if side.titles is None else side.titles.take(rows).to_pylist()
     return NewItems(new, titles, features, summary)
+
+
+def _unseen(encoder: Encoder, values: pa.Array) -> list[str]:
+    """Categories and tags outside the vocabulary. New words in a text are too common to mention."""
+    if encoder.kind not in ("category", "tags"):
+        return []
+    distinct = (values.flatten() if encoder.kind == "tags" else values).drop_null().unique()
+    tokens = replace(encoder, kind="category").encode(distinct)
+    assert isinstance(tokens, Tokens)
+    return distinct.filter(np.diff(tokens.start) == 0).to_pylist()
 
 
 def _encoders(settings: TrialSettings, sweep: Sweep) -> list[Encoder]:

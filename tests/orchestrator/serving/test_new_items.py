@@ -38,17 +38,49 @@ def test_a_new_item_joins_its_community(run, table, variant):
     assert new.sum() > 600 and (lists["noun"] == lists["user"].map(taste))[new].mean() > 0.6
 
 
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "model: {name: gat}",
+        "model: {name: lightgcn, features: [genres]}",
+        "model: {name: gcn, ids: false, jumping: concat, head: true}",
+        "model: {name: sage, aggregator: lstm}",
+        "model: {name: rgcn}, sampler: {relations: [next, previous]}",
+    ],
+)
+def test_every_layer_places_them_also_after_a_refit(make_run, table, variant):
+    run = make_run("{only: {" + variant + ", train: {epochs: 1, batches: 2}}}")
+    model = load_model(run, refit=True, new_items=table())
+    first, second = model.scorer.vectors[300:]
+    assert model.scorer.targets.isfinite().all() and not torch.equal(first, second)
+
+
+def test_numbers_and_vectors_place_them(make_run, table, tmp_path):
+    events = "".join(f"{u},{(u + 2 * t) % 40},{t}\n" for u in range(40) for t in range(10))
+    (tmp_path / "log.csv").write_text("user,item,time\n" + events)
+    items = "".join(f"{n},{10 + n % 2}.5,{n % 2}.5 {1 - n % 2}.5 0.5\n" for n in range(40))
+    (tmp_path / "items.csv").write_text("item,price,look\n" + items)
+    sources = {"source": str(tmp_path / "log.csv"), "items": str(tmp_path / "items.csv")}
+    run = make_run("{plain: {model: {name: none}, train: {epochs: 1, batches: 5}}}", **sources)
+    model = load_model(run, new_items=table("item,price,look\neven,10.5,\nodd,,1.5 0.5 0.5\nblank,,\n"))
+    assert [int(model.similar(item, 1)[0].item) % 2 for item in ("even", "odd")] == [0, 1]
+    assert torch.allclose(model.scorer.vectors[-1], model.scorer.vectors[:40].mean(dim=0))
+    with pytest.raises(UserError, match=r"item 'short'.* has 2 numbers"):
+        load_model(run, new_items=table("item,price,look\nshort,10.5,1.5 0.5\n"))
+
+
 def test_known_items_keep_their_rows(run, table):
     before = load_model(run, "history")
     after = load_model(
         run,
         "history",
-        new_items=table(NEW + "5,Renamed,1999,War\nn3,Zzz,,\nn1,The Red Harbour,2001,Action|War\n"),
+        new_items=table(NEW + "5,Renamed,1999,War\nn3,Zzz,2099,\nn1,The Red Harbour,2001,Action|War\n"),
     )
     assert after.labels.items == [*before.labels.items, "n1", "n2", "n3"]
     assert after.labels.titles[:300] == before.labels.titles
     assert torch.equal(after.scorer.targets[:300], before.scorer.targets)
     assert "Added 3 new items. Already known, and left as trained: 1." in after.description
+    assert "Ignored in 'year', as training never saw them: '2099'." in after.description
     assert "placed as average: 'n3'" in after.description
     assert (
         len(load_model(run, "history", new_items=table("item,title,year,genres\n5,A,,\n")).labels.items)
@@ -97,6 +129,7 @@ def test_an_export_includes_them(run, table, pinsweep, tmp_path):
         ("history", NEW.replace("item,", "thing,"), "needs one column each for 'item'"),
         ("history", NEW + "n1,Other,2001,War\n", "line 4: 'item' 'n1' has an earlier row"),
         ("history", "", "is empty"),
+        ("history", "item,title,year,genres\n", r"has no rows. Export it again\.$"),
     ],
 )
 def test_what_cannot_be_placed_is_refused(run, table, variant, text, message):
