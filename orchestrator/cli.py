@@ -1,5 +1,8 @@
 """The `pinsweep` command. Each command imports what it needs only when it runs."""
 
+import atexit
+import gc
+
 import typer
 
 from orchestrator.commands.export import export
@@ -27,5 +30,8 @@ for command in (init, prepare, sweep, submit, report, ui, recommend, export):
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 if a trial failed, and 2 for a bad config or input."""
+    # Most of a command's objects come from imports and stay, so looking for garbage is rarely worth it.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     with exit_on_error():
         app(arguments, prog_name="pinsweep")

@@ -32,10 +32,8 @@ def preparing(config: DataConfig) -> Iterator[Callable[[], Path]]:
                 return Path(answer["folder"])
             if "error" in answer:
                 raise DataError(answer["error"])
-            raise DataError(
-                f"Preparing {config.public_source} ended with status {child.wait()}, "
-                "perhaps for lack of memory. Run the command again, or try `pinsweep prepare` alone."
-            )
+            reason = "was killed, perhaps for lack of memory" if child.wait() < 0 else "failed as shown above"
+            raise DataError(f"Preparing {config.public_source} {reason}. Nothing was trained.")
 
         try:
             child.stdin.write(config.model_dump_json().encode())

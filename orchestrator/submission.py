@@ -11,13 +11,12 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from rich.console import Console
 
 from orchestrator.bundle import copy_sweep
-from orchestrator.cluster.jobs import Jobs
+from orchestrator.cluster.jobs import JobDetails, Jobs
 from orchestrator.config import SweepConfig
 from orchestrator.credentials import redact
 from orchestrator.driver import write_summaries
@@ -28,9 +27,6 @@ from orchestrator.outline import default_output
 from orchestrator.remote import local_copy
 from orchestrator.store import open_store
 from orchestrator.tracking import Mirror
-
-if TYPE_CHECKING:
-    from ray.job_submission import JobDetails
 
 REQUEST = "request.json"
 ACCEPTED = "The cluster has accepted the sweep."
@@ -107,7 +103,7 @@ class Submissions:
             else f"{job} had already ended."
         )
 
-    def _stream(self, job: str, detach: bool) -> tuple["JobDetails", bool]:
+    def _stream(self, job: str, detach: bool) -> tuple[JobDetails, bool]:
         """Gives the job's last state, and whether it got as far as packing its results."""
         details = self._jobs.details(job)
         if "sweep" not in (details.metadata or {}):
@@ -131,7 +127,7 @@ class Submissions:
                     return details, PACKED in lines
             time.sleep(POLL_SECONDS)
 
-    def _bring_back(self, job: str, details: "JobDetails", folder: Path, mirrored: bool) -> None:
+    def _bring_back(self, job: str, details: JobDetails, folder: Path, mirrored: bool) -> None:
         with open_store(folder) as store, ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder, suffix=PARTIAL)))
             self._jobs.download(details, archive_name(job), scratch / "archive")

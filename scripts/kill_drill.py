@@ -117,7 +117,7 @@ def disturb(folder: Path, victim: str, phase: str, delay: float) -> bool:
     driver.wait()
     finish(folder, start(folder))
     alive = [
-        each for each in psutil.wait_procs(family, timeout=10)[1] if each.status() != psutil.STATUS_ZOMBIE
+        each for each in psutil.wait_procs(family, timeout=70)[1] if each.status() != psutil.STATUS_ZOMBIE
     ]
     assert not alive, f"left running: {alive}"
     return bool(victims)

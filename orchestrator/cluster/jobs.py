@@ -1,18 +1,19 @@
 """A client of the Ray Jobs API whose failures say what to do."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import requests
 from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobSubmissionClient
 
+from orchestrator.cluster.variables import variables
 from orchestrator.errors import UserError
+
+__all__ = ["JobDetails", "Jobs"]
 
 PROBE_SECONDS = 10
 
@@ -24,7 +25,7 @@ class Jobs:
                 f"--address is {address}. Give the Ray dashboard's URL, such as http://HEAD:8265."
             )
         self.address = address.rstrip("/")
-        logging.getLogger("ray").setLevel(logging.ERROR)
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         with self._call():
             # Ray's client has no time limit of its own.
             requests.get(f"{self.address}/api/version", timeout=PROBE_SECONDS)
@@ -72,7 +73,7 @@ class Jobs:
     @contextmanager
     def _call(self) -> Iterator[None]:
         # Either variable would override the address that the user gave.
-        with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=self.address, RAY_ADDRESS=self.address):
+        with variables(RAY_API_SERVER_ADDRESS=self.address, RAY_ADDRESS=self.address):
             try:
                 yield
             except AuthenticationError:

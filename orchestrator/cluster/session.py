@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import site
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,7 @@ from ray._private import ray_constants
 from ray._private.node import Node
 
 from orchestrator.bundle import copy_code
+from orchestrator.cluster.variables import variables
 from orchestrator.config import SweepConfig
 from orchestrator.credentials import redact
 from orchestrator.errors import UserError
@@ -73,13 +75,13 @@ def private_ray(**resources: Any) -> Iterator[None]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_TOKEN": _TOKEN,
         "PYTHONUSERBASE": site.getuserbase(),
-        # Otherwise Ray's agents outlive a driver that is killed.
+        # These two keep Ray's agents from polling.
         "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
         "REPORTER_UPDATE_INTERVAL_MS": "3600000",
     }
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(_scratch_folder()))
-        stack.enter_context(patch.dict(os.environ, environment))
+        stack.enter_context(variables(**environment))
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # Without this file in its home folder, Ray asks cloud metadata services where it is running.
         (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -88,9 +90,11 @@ def private_ray(**resources: Any) -> Iterator[None]:
         others = set(psutil.Process().children())
         with (
             deferred(),
-            patch.dict(os.environ, HOME=str(scratch)),
-            # `ray.init` has no option to leave these out. Should the names change, they merely start.
+            variables(HOME=str(scratch)),
+            # `ray.init` has no option to leave out these services, or the web server of its agent.
+            # Should the names change, they merely start.
             patch.multiple(Node, create=True, **_UNUSED_SERVICES),
+            patch("ray._private.utils.get_dashboard_dependency_error", ImportError, create=True),
         ):
             try:
                 ray.init(
@@ -103,7 +107,37 @@ def private_ray(**resources: Any) -> Iterator[None]:
                 )
             finally:
                 services |= set(psutil.Process().children()) - others
+        with _janitor(services, scratch):
+            yield
+
+
+@contextmanager
+def _janitor(services: set[psutil.Process], scratch: Path) -> Iterator[None]:
+    """Tidies up if this process is killed outright. Ray's agents would linger, and its folder stay."""
+    if os.name != "posix":
         yield
+        return
+    script = 'read end; folder=$1; shift; kill -9 "$@"; sleep 1; rm -rf "$folder"'
+    command = ["sh", "-c", script, "janitor", str(scratch), *(str(each.pid) for each in _family(services))]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as janitor:
+        try:
+            yield
+        finally:
+            janitor.kill()
+
+
+def _family(parents: set[psutil.Process]) -> set[psutil.Process]:
+    processes = set(parents)
+    for parent in parents:
+        with suppress(psutil.NoSuchProcess):
+            processes.update(parent.children(recursive=True))
+    return processes
 
 
 def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
@@ -117,10 +151,7 @@ def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
 
 def _shut_down(services: set[psutil.Process]) -> None:
     with deferred():
-        processes = set(services)
-        for service in services:
-            with suppress(psutil.NoSuchProcess):
-                processes.update(service.children(recursive=True))
+        processes = _family(services)
         ray.shutdown()
         # Ray leaves its workers and agents to notice by themselves, which a busy one does late.
         for process in processes:

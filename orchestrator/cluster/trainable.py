@@ -38,7 +38,12 @@ class Trainable(tune.Trainable):
         if home:
             os.environ["HOME"] = home
         self._data, self._place = data, place
-        self._first = True
+        # An import makes a great many objects that all stay, so collecting them is wasted time.
+        gc.disable()
+        import orchestrator.training.trainer  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -46,12 +51,7 @@ class Trainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        report = self._worker.step()
-        if self._first:
-            # The collector would otherwise walk through all of PyTorch's and Ray's objects again and again.
-            self._first = False
-            gc.freeze()
-        return {"report": Parcel(report)}
+        return {"report": Parcel(self._worker.step())}
 
 
 def cause_of_death(error: BaseException | None) -> str:

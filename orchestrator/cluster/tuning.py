@@ -1,14 +1,12 @@
 """Has Ray Tune run an agenda. Tune places, reuses and watches the workers; the agenda decides the rest."""
 
 import logging
-import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 import ray
 from ray import tune
@@ -22,6 +20,7 @@ from orchestrator.agenda import Agenda
 from orchestrator.cluster.capacity import Allocation, machines
 from orchestrator.cluster.session import Session
 from orchestrator.cluster.trainable import Parcel, Trainable, cause_of_death
+from orchestrator.cluster.variables import variables
 from orchestrator.errors import UserError
 from orchestrator.worker import Place
 
@@ -123,7 +122,7 @@ def run_agenda(
 ) -> None:
     agenda.use(allocation.workers, allocation.stack)
     settings = {**_SETTINGS, "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.workers)}
-    with patch.dict(os.environ, settings), tempfile.TemporaryDirectory() as storage, _silenced(), _released():
+    with variables(**settings), tempfile.TemporaryDirectory() as storage, _silenced(), _released():
         try:
             tune.run(
                 tune.with_parameters(Trainable, data=data, place=place, home=session.home),

@@ -35,7 +35,7 @@ def head():
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         # Without this file, Ray asks cloud metadata services where it is running.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        token, dashboard = secrets.token_hex(32), free_port()
+        token, dashboard, port = secrets.token_hex(32), free_port(), free_port()
         shared = {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "RAY_AUTH_MODE": "token",
@@ -45,7 +45,7 @@ def head():
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
         }
         own = {"HOME": home, "PINSWEEP_CACHE": f"{home}/cache", "MLFLOW_TRACKING_URI": "http://127.0.0.1:9"}
-        ports = [f"--port={free_port()}", f"--dashboard-agent-listen-port={free_port()}"]
+        ports = [f"--port={port}", f"--dashboard-agent-listen-port={free_port()}"]
         options = (
             f"--head --block --num-cpus=1 --num-gpus=0 --node-ip-address=127.0.0.1 --temp-dir={home}/ray"
         )
@@ -64,7 +64,7 @@ def head():
                     ).ok:
                         break
                 time.sleep(0.3)
-            yield SimpleNamespace(address=address, home=Path(home), environment=shared)
+            yield SimpleNamespace(address=address, port=port, home=Path(home), environment=shared)
         finally:
             for member in [*process.children(recursive=True), process]:
                 with suppress(psutil.NoSuchProcess):
@@ -102,6 +102,28 @@ def test_a_sweep_is_submitted_stopped_resumed_and_brought_back(head, tiny, fault
     assert Path("back/report.html").exists() and (load_sweep("back").data / "manifest.json").exists()
     logs = [path for path in head.home.glob("ray/session_2*/logs/**/*") if path.is_file()]
     assert logs and not any(secret.encode() in path.read_bytes() for path in logs)
+
+
+def test_a_plain_ray_job_keeps_its_output_beyond_the_job(head, tiny):
+    Path("c.yaml").write_text(
+        yaml.safe_dump(tiny({"count": {"model": {"name": "popularity"}}}, name="plain"))
+    )
+    command = [BIN / "ray", "job", "submit", "--address", head.address, "--working-dir", ".", "--"]
+    command += ["python", "-m", "orchestrator.sweep", "c.yaml"]
+    done = subprocess.run(command, env=os.environ | head.environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {trial.status for trial in load_sweep(head.home / "pinsweep/runs/plain").trials} == {"done"}
+
+
+def test_ray_address_joins_the_cluster(head, tiny, start, monkeypatch):
+    for name, value in (head.environment | {"MLFLOW_TRACKING_URI": "http://127.0.0.1:9"}).items():
+        monkeypatch.setenv(name, value)
+    config = tiny({"count": {"model": {"name": "popularity"}}})
+    monkeypatch.setenv("RAY_ADDRESS", head.address)
+    assert "Use `pinsweep submit" in start(config).communicate()[1]
+    monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{head.port}")
+    said, complained = start(config).communicate()
+    assert "count: done" in said and not complained, said + complained
 
 
 def test_what_cannot_work_is_refused_with_the_remedy(head):
