@@ -11,8 +11,8 @@ _SECRET_NAME = re.compile(
     r"(?:^|[_.-])(?:password|passwd|secret|token|credentials?|(?:api|access|account|private)_?key)(?:$|_key|_id|_access)",
     re.IGNORECASE,
 )
-# Up to the last `@`, as people type passwords with one in them.
-_USER_INFO = re.compile(r"(?<=://)[^\s/?#]+@")
+# Up to the last `@`, as people type passwords with `@` and `/` in them.
+_USER_INFO = re.compile(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/?#]+)@")
 _QUERY = re.compile(r"(://[^\s?]+\?)[^\s'\")]+")
 # Hiding a shorter value would blank out ordinary words and numbers.
 _SHORTEST = 6

@@ -115,26 +115,21 @@ def merge(sweeps: list[Sweep]) -> Study:
     """Variants with one name and equal settings pool their seeds. With other settings, they stay apart."""
     for sweep in sweeps[1:]:
         _check_alike(sweeps[0], sweep)
-    namesakes: dict[str, list[tuple[str, dict[str, Any], dict[int, Trial]]]] = {}
-    merged = []
+    merged: dict[str, Variant] = {}
     for sweep in sweeps:
-        taken = {name for name, _, _ in merged} if merged else set()
         for name, stored in sweep.variants.items():
-            entry = next((each for each in namesakes.setdefault(name, []) if each[1] == stored), None)
-            if entry is None:
-                label = f"{name} ({sweep.folder.resolve().name})" if name in taken else name
-                entry = (f"{name} ({sweep.folder})" if label in taken else label, stored, {})
-                namesakes[name].append(entry)
-                merged.append(entry)
-            seeds = entry[2]
+            labels = (name, f"{name} ({sweep.folder.resolve().name})", f"{name} ({sweep.folder.resolve()})")
+            label = next(each for each in labels if each not in merged or merged[each].stored == stored)
+            seeds = {trial.seed: trial for trial in merged[label].trials} if label in merged else {}
             for trial in sweep.trials_of(name):
                 if trial.seed not in seeds or seeds[trial.seed].status != "done":
                     seeds[trial.seed] = trial
-    return Study(sweeps, [Variant(name, stored, list(seeds.values())) for name, stored, seeds in merged])
+            merged[label] = Variant(label, stored, list(seeds.values()))
+    return Study(sweeps, list(merged.values()))
 
 
 def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

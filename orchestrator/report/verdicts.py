@@ -116,7 +116,7 @@ class Group:
         parts = [
             f"{outcomes[outcome]} {'with ' if outcome.startswith('no ') else ''}{outcome}"
             for outcome in ("better", "worse", "no detectable difference", "no verdict")
-            if outcomes[outcome]  # type: ignore[index]
+            if outcomes[outcome]
         ]
         text = f"{self.metric.title}, {self.protocol} protocol"
         return f"{text}, against {self.reference.name}: {', '.join(parts)}." if parts else f"{text}."
@@ -200,10 +200,11 @@ def _corrected(groups: list[Group]) -> list[Group]:
 def _worded(verdict: Verdict, p_holm: float, comparisons: int) -> Verdict:
     if verdict.p_value is None or verdict.difference is None:
         return verdict
-    detectable = verdict.difference.detectable(ALPHA / comparisons)
+    difference = verdict.difference
+    detectable = difference.detectable(ALPHA / comparisons)
     verdict = replace(verdict, p_holm=p_holm, detectable=detectable)
     if p_holm < ALPHA:
-        return replace(verdict, outcome="better" if verdict.difference.mean > 0 else "worse")
+        return replace(verdict, outcome="better" if difference.mean > 0 else "worse")
     if detectable == 0:
         detail = "every user scores the same"
     else:

@@ -9,17 +9,16 @@ from mlflow import MlflowClient
 
 from orchestrator.tracking.location import database_path
 
-# Without it, the UI opens on its pages for language models.
-_TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 
-
-def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
+def open_experiment(uri: str, name: str, tags: dict[str, str]) -> tuple[MlflowClient, str]:
     database = database_path(uri)
     if database is not None and not database.exists():
         _create_database(database)
     client = MlflowClient(uri)
     experiment = client.get_experiment_by_name(name)
     if experiment is not None and experiment.lifecycle_stage == "active":
+        for key, value in tags.items() - experiment.tags.items():
+            client.set_experiment_tag(experiment.experiment_id, key, value)
         return client, experiment.experiment_id
     if experiment is not None:
         # A deleted experiment keeps its name. It stays deleted, under another one.
@@ -28,7 +27,7 @@ def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
         client.delete_experiment(experiment.experiment_id)
     # MLflow would put artifacts under whichever folder is current, not beside the database.
     artifacts = (database.resolve().parent / "mlartifacts").as_uri() if database else None
-    return client, client.create_experiment(name, artifacts, _TRAINING_VIEW)
+    return client, client.create_experiment(name, artifacts, tags)
 
 
 def _create_database(database: Path) -> None:

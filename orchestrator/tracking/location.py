@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 DATABASE = "mlflow.db"
+VIEW = "pinsweep"
+SWEEP_TAG = "pinsweep.sweep"
 _SQLITE = "sqlite:///"
 
 
@@ -19,6 +21,12 @@ def database_path(uri: str) -> Path | None:
 
 def is_server(uri: str) -> bool:
     return uri.startswith(("http://", "https://"))
+
+
+def page_address(server: str, experiment_id: str | None) -> str:
+    """Unless the address says otherwise, the UI opens on its pages for language models."""
+    page = f"/{experiment_id}/runs?viewStateShareKey={VIEW}&" if experiment_id else "?"
+    return f"{server.rstrip('/')}/#/experiments{page}workflowType=machine_learning"
 
 
 def environment() -> dict[str, str]:

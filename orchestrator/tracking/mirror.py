@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Self
 
 from orchestrator.credentials import redact
-from orchestrator.tracking.location import environment, is_server, tracking_uri
+from orchestrator.tracking.location import environment, is_server, page_address, tracking_uri
 
 FINISH, HURRY = "finish", "hurry"
 
@@ -53,8 +53,7 @@ class Mirror:
                 f"Nothing is lost. Deliver the rest with: pinsweep report {folder} --mlflow",
             ]
         if is_server(self.uri):
-            page = f"/#/experiments/{self.experiment_id}/runs" if self.experiment_id else ""
-            return [f"MLflow: {redact(self.uri).replace('***@', '').rstrip('/')}{page}"]
+            return [f"MLflow: {page_address(redact(self.uri).replace('***@', ''), self.experiment_id)}"]
         return [f"MLflow: {redact(self.uri)} (open it with `pinsweep ui`)"]
 
     def _start(self) -> subprocess.Popen[str]:

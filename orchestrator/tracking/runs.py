@@ -11,16 +11,18 @@ from statistics import fmean
 from typing import Any
 
 from orchestrator.credentials import redact, without_secrets
+from orchestrator.report.metrics import SPLITS
 from orchestrator.report.paper import markdown_text
 from orchestrator.report.study import Variant, flatten, merge
 from orchestrator.report.verdicts import Group, Verdict, judge
-from orchestrator.report.wording import probability, setting, with_interval, with_margin
+from orchestrator.report.wording import probability, rate, setting, with_interval, with_margin
 from orchestrator.results import Sweep, Trial, read_curve
 
 Row = dict[str, float]
 
-BEST = "best/"
-"""The prefix of figures at the best validation epoch. MLflow's own tables show a curve's last point."""
+BEST = "with_best_epoch."
+"""The prefix of figures at the best validation epoch. MLflow's own tables show a curve's last point.
+The UI orders charts by name, and this puts them after the curves."""
 _STATUS = {"running": "RUNNING", "done": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 _NOTE = "mlflow.note.content"
 # The report is the same for every variant, and a large sweep should not store hundreds of copies.
@@ -76,11 +78,11 @@ def plan_runs(sweep: Sweep, *, last: bool, with_report: bool) -> list[Run]:
             best=_mean_best(variant),
             report=page if with_report and place < _MOST_REPORTS and page.exists() else None,
         )
-        runs.append(parent)
+        runs.append(_with_headline(parent, variant))
         for trial in started:
-            seed = {"seed": str(trial.seed)}
+            name, seed = f"{variant.name} seed {trial.seed}", {"seed": str(trial.seed)}
             runs.append(
-                _child(trial, f"{variant.name} seed {trial.seed}", parent, params | seed, tags | seed, last)
+                _with_headline(_child(trial, name, parent, params | seed, tags | seed, last), variant)
             )
     return runs
 
@@ -123,6 +125,13 @@ def _child(
     )
 
 
+def _with_headline(run: Run, variant: Variant) -> Run:
+    """Repeats the judged metric as tags, whose short names and rounded values fit the UI's columns."""
+    names = [variant.monitor.on(split).name for split in SPLITS]
+    tags = {name: rate(run.best[BEST + name]) for name in names if BEST + name in run.best}
+    return replace(run, tags=run.tags | tags)
+
+
 def _started(trial: Trial) -> bool:
     return trial.status != "pending" or bool(read_curve(trial.folder))
 
@@ -134,7 +143,8 @@ def _joint_status(trials: list[Trial], last: bool) -> str:
 
 
 def _best(trial: Trial) -> Row:
-    return {BEST + name: value for name, value in (trial.metrics | {"epoch": trial.best_epoch or 0}).items()}
+    figures = trial.metrics | {"epoch": trial.best_epoch or 0}
+    return {BEST + name: value for name, value in figures.items()}
 
 
 def _mean_best(variant: Variant) -> Row:
@@ -162,7 +172,7 @@ def _verdict_tags(verdict: Verdict, group: Group) -> dict[str, str | None]:
         note += f"This is the reference. {markdown_text(group.headline)} The report is under Artifacts."
     return {
         "verdict": verdict.words,
-        "difference": f"{metric.label} {with_interval(verdict.difference)}" if verdict.difference else None,
+        "difference": with_interval(verdict.difference) if verdict.difference else None,
         "p_holm": None if verdict.p_holm is None else probability(verdict.p_holm),
         "reference": group.reference.name if compared else None,
         _NOTE: note,

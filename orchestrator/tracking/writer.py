@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import time
 from dataclasses import dataclass, field
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
@@ -12,11 +11,14 @@ from orchestrator.credentials import redact
 from orchestrator.report.wording import setting
 from orchestrator.results import Sweep
 from orchestrator.tracking.connection import open_experiment
+from orchestrator.tracking.location import SWEEP_TAG
 from orchestrator.tracking.runs import BEST, Row, Run
+from orchestrator.tracking.view import experiment_tags
 
-SWEEP, KEY, REPORT = "pinsweep.sweep", "pinsweep.key", "pinsweep.report"
+KEY, REPORT = "pinsweep.key", "pinsweep.report"
 _PARENT, _NAME = "mlflow.parentRunId", "mlflow.runName"
 _SUPERSEDED = "superseded"
+_EPOCHS = "written_epochs"
 # MLflow stores this many points in one transaction. An epoch is never split across two.
 _BATCH = 1000
 
@@ -31,7 +33,9 @@ class Held:
     tags: dict[str, str]
     described: bool = False
     latest: Row = field(default_factory=dict)
-    """The last point of each metric. That of `epoch` says how much of the curve is there."""
+    """The last point of each metric. That of `_EPOCHS` says how much of the curve is there."""
+    end: int | None = None
+    """The start plus the time spent on the curve, so that a late delivery shows the true duration."""
     settled: bool = False
     """Whether the run has ended, and its curve was found whole."""
 
@@ -41,7 +45,7 @@ class Writer:
 
     def __init__(self, uri: str, sweep: Sweep) -> None:
         self.name, self.sweep_id = sweep.name, sweep.id
-        self.client, self.experiment_id = open_experiment(uri, sweep.name)
+        self.client, self.experiment_id = open_experiment(uri, sweep.name, experiment_tags(sweep))
         self.dataset = _dataset(sweep)
         self.held: dict[str, Held] = {}
         self._read()
@@ -60,9 +64,10 @@ class Writer:
                 self._end(held, "KILLED")
                 self.client.delete_run(held.id)
                 held = None
-            held = held or self._create(run, tags, curve)
+            held = held or self._create(run, tags)
             self._describe(held, run)
             self._log(held, run, curve)
+            held.end = held.start + _elapsed(curve[-1] if curve else {})
         self._tag(held, tags)
         if held.status != run.status:
             self._end(held, run.status)
@@ -90,7 +95,7 @@ class Writer:
     def _read(self) -> None:
         runs, token = [], None
         while True:
-            ours = f"tags.`{SWEEP}` = '{self.sweep_id}'"
+            ours = f"tags.`{SWEEP_TAG}` = '{self.sweep_id}'"
             page = self.client.search_runs([self.experiment_id], ours, max_results=200, page_token=token)
             runs += [
                 Held(
@@ -111,11 +116,13 @@ class Writer:
                 self._end(held, "KILLED")
                 self.client.delete_run(held.id)
 
-    def _create(self, run: Run, tags: dict[str, str | None], curve: list[Row]) -> Held:
-        present = {key: value for key, value in tags.items() if value} | {SWEEP: self.sweep_id, KEY: run.key}
-        start = _now() - _elapsed(curve[-1] if curve else {})
-        info = self.client.create_run(self.experiment_id, start, present).info
-        self.held[run.key] = Held(info.run_id, start, info.status, present)
+    def _create(self, run: Run, tags: dict[str, str | None]) -> Held:
+        present = {key: value for key, value in tags.items() if value} | {
+            SWEEP_TAG: self.sweep_id,
+            KEY: run.key,
+        }
+        info = self.client.create_run(self.experiment_id, tags=present).info
+        self.held[run.key] = Held(info.run_id, info.start_time, info.status, present)
         return self.held[run.key]
 
     def _describe(self, held: Held, run: Run) -> None:
@@ -131,8 +138,8 @@ class Writer:
         # Times come from the curve, not the clock. So late points keep their spacing, and MLflow drops
         # a batch that arrives twice.
         groups = [
-            _points(row, held.start + _elapsed(row), int(row["epoch"]))
-            for row in curve[int(held.latest.get("epoch", 0)) :]
+            _points(_logged(row), held.start + _elapsed(row), int(row["epoch"]))
+            for row in curve[int(held.latest.get(_EPOCHS, 0)) :]
         ]
         groups.append(_points({k: v for k, v in run.best.items() if k not in held.latest}, held.start, 0))
         batches: list[list[Metric]] = [[]]
@@ -154,7 +161,7 @@ class Writer:
             del held.tags[key]
 
     def _end(self, held: Held, status: str) -> None:
-        self.client.set_terminated(held.id, status, held.start + _elapsed(held.latest))
+        self.client.set_terminated(held.id, status, held.end)
         held.status = status
 
 
@@ -167,14 +174,19 @@ def _other_best(held: Held, run: Run) -> bool:
 
 def _other_curve(held: Held, run: Run, curve: list[Row]) -> bool:
     """Whether MLflow has points of another attempt. A resumed trial on a GPU need not retrace its steps."""
-    epochs = int(held.latest.get("epoch", 0))
+    epochs = int(held.latest.get(_EPOCHS, 0))
     if epochs > len(curve):
         return run.status == "FINISHED"
-    row = curve[epochs - 1] if epochs else {}
+    row = _logged(curve[epochs - 1]) if epochs else {}
     return any(
-        math.isfinite(value) and not name.endswith("_seconds") and not _same(value, held.latest.get(name))
-        for name, value in row.items()
+        math.isfinite(value) and not _same(value, held.latest.get(name)) for name, value in row.items()
     )
+
+
+def _logged(row: Row) -> Row:
+    """Times are left to the timestamps: they alone differ when a resumed trial repeats an epoch."""
+    kept = {name: value for name, value in row.items() if name != "epoch" and not name.endswith("_seconds")}
+    return kept | {_EPOCHS: row["epoch"]}
 
 
 def _same(a: float, b: float | None) -> bool:
@@ -189,10 +201,6 @@ def _points(row: Row, timestamp: int, step: int) -> list[Metric]:
 
 def _elapsed(row: Row) -> int:
     return round(1000 * (row.get("train_seconds", 0) + row.get("eval_seconds", 0)))
-
-
-def _now() -> int:
-    return round(1000 * time.time())
 
 
 def _dataset(sweep: Sweep) -> DatasetInput:

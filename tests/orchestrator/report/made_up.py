@@ -93,7 +93,7 @@ class MadeUpSweep:
         return values
 
     def train(self, variant, seed, first=1, last=None, shift=0.0):
-        """Runs epochs `first` to `last`, and finishes the trial if that is its end. `shift` alters the loss."""
+        """Runs epochs `first` to `last`, and finishes the trial at its end. `shift` alters the loss."""
         identity, counting = self.identity(variant, seed), self.settings(variant).deterministic
         epochs = 1 if counting else self.epochs
         if first == 1:

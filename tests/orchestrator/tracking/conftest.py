@@ -16,7 +16,7 @@ from tests.orchestrator.report.browser import page  # noqa: F401
 os.environ.update(environment())
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -53,7 +53,7 @@ def empty_database(tmp_path_factory):
     from orchestrator.tracking.connection import open_experiment
 
     path = tmp_path_factory.mktemp("template") / "mlflow.db"
-    open_experiment(f"sqlite:///{path}", "Default")
+    open_experiment(f"sqlite:///{path}", "Default", {})
     return path
 
 
@@ -80,7 +80,7 @@ def server(empty_database, tmp_path_factory):
     variables = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
     with subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE, text=True) as process:
         try:
-            address = next(word for word in process.stdout.readline().split() if word.startswith("http"))
+            address = process.stdout.readline().split()[-1].partition("/#")[0]
             wait_until(lambda: _answers(address))
             view = View(address)
             view.pid = process.pid

@@ -6,7 +6,7 @@ from orchestrator.credentials import redact, without_secrets
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("at postgresql://ada:p@ss@db.example/mlflow now", "at postgresql://***@db.example/mlflow now"),
+        ("at postgresql://ada:p@s/s#@db.example/mlflow now", "at postgresql://***@db.example/mlflow now"),
         ("https://sometoken@host.example/x", "https://***@host.example/x"),
         ("'https://host.example/a.csv?Signature=abc&b=1' failed", "'https://host.example/a.csv?***' failed"),
         ("hit@10 in sqlite:///mlflow.db, why?", "hit@10 in sqlite:///mlflow.db, why?"),

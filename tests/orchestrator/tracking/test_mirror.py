@@ -123,7 +123,7 @@ def test_an_outage_and_lost_answers_neither_lose_nor_repeat_points(server, link,
     for name, seed in {"a": 1.5, "a seed 1": 1, "a seed 2": 2}.items():
         assert server.curve(runs[name]) == [(epoch, pytest.approx(seed / epoch)) for epoch in (1, 2, 3, 4)]
     address = f"http://127.0.0.1:{link.server_port}/#/experiments/{mirror.experiment_id}/runs"
-    assert mirror.describe() == [f"MLflow: {address}"]
+    assert mirror.describe()[0].startswith(f"MLflow: {address}?")
 
 
 def test_an_outage_past_the_end_is_made_good_by_the_command_that_it_names(server, link, sweep, capfd):
@@ -154,11 +154,14 @@ def test_the_ui_opens_on_a_runs_hit_chart(server, page, sweep, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)
     with Mirror(sweep.folder) as mirror:
         write_report([sweep.train_all().folder])
+    page.goto(mirror.describe()[0].split()[-1])
+    page.get_by_role("gridcell", name="reference").first.wait_for()
+
     run = server.runs(sweep)["a seed 1"].info.run_id
     page.goto(f"{server.uri}/#/experiments/{mirror.experiment_id}/runs/{run}/model-metrics")
     page.get_by_placeholder("Search metric charts").fill("^val_hit_at_10$")
     card = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text="val_hit_at_10").first
-    assert card.locator(".scatterlayer path.js-line").first.get_attribute("d").count("L") >= 1
+    assert "L" in card.locator(".scatterlayer path.js-line").first.get_attribute("d")
     assert all(address.startswith((server.uri, "data:", "blob:")) for address in page.addresses)
 
 

@@ -43,8 +43,8 @@ def test_parents_and_children(database, tmp_path):
     assert database.curve(child) == losses(3)
     assert database.curve(parent) == losses(2)
     rates = [np.mean(sweep.ranks("it's <b>", seed)["test"] <= 10) for seed in sweep.seeds]
-    assert child.data.metrics["best/test_hit_at_10"] == pytest.approx(rates[2])
-    assert parent.data.metrics["best/test_hit_at_10"] == pytest.approx(np.mean(rates))
+    assert child.data.metrics["with_best_epoch.test_hit_at_10"] == pytest.approx(rates[2])
+    assert parent.data.metrics["with_best_epoch.test_hit_at_10"] == pytest.approx(np.mean(rates))
     assert (runs["a"].data.tags["verdict"], parent.data.tags["verdict"]) == ("reference", "better")
     assert {each.path for each in database.client.list_artifacts(parent.info.run_id)} == {
         "report",
