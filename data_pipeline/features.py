@@ -130,7 +130,7 @@ def _tokens(values: pa.Array, kind: FeatureKind) -> tuple[NDArray[np.int64], pa.
     """All tokens, whatever their case and width, and the row that each comes from."""
 
     def folded(text: pa.Array) -> pa.Array:
-        return pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
+        return pc.replace_substring(pc.utf8_lower(pc.utf8_normalize(text, "NFKC")), "’", "'")
 
     if kind == "category":
         return np.flatnonzero(as_mask(values.is_valid())), folded(values.drop_null())

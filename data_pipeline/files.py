@@ -61,8 +61,10 @@ class File:
                     import pyarrow as pa
 
                     yield io.BufferedReader(pa.CompressedInputStream(raw, "zstd"))
-                else:
+                elif self.compression:
                     yield fsspec.compression.compr[self.compression](raw, mode="rb")
+                else:  # A remote file's own readline takes no limit.
+                    yield io.BufferedReader(raw) if isinstance(raw, fsspec.spec.AbstractBufferedFile) else raw
         except DAMAGE as error:
             raise DataError(f"{self.label} cannot be read: {_cause(error)}. Is it complete?") from None
 

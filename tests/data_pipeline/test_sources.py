@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import io
 import json
@@ -5,9 +6,13 @@ import tarfile
 import zipfile
 
 import fsspec
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from data_pipeline import limits, places
+from data_pipeline.build import Sizes
 from data_pipeline.config import DataConfig
 from data_pipeline.errors import DataError
 from data_pipeline.load import load_encoders
@@ -141,6 +146,37 @@ def test_folders_globs_and_file_systems(tmp_path, prepared):
             assert items_of(prepared(root + pattern)) == ITEMS
         with pytest.raises(DataError, match=r"no such file|no files"):
             prepared(root + "/*.tsv")
+
+
+class Bucket(MemoryFileSystem):
+    """Hands out files as object stores do: read by ranges, with fewer methods than local ones."""
+
+    protocol = "bucket"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("bucket://"))
+
+    def _open(self, path, mode="rb", **_):
+        return fsspec.spec.AbstractBufferedFile(self, path, mode)
+
+
+@pytest.mark.parametrize("sizes", [None, Sizes(10)], ids=["whole", "pieces"])
+def test_each_format_from_an_object_store(tmp_path, prepared, sizes):
+    fsspec.register_implementation("bucket", Bucket, clobber=True)
+    parquet = io.BytesIO()
+    pq.write_table(pyarrow.csv.read_csv(io.BytesIO(LOG.encode())), parquet, row_group_size=1)
+    members = {
+        "ml/ratings.dat": ratings("::").encode(),
+        "log.csv": LOG.encode(),
+        "log.csv.gz": gzip.compress(LOG.encode()),
+        "log.parquet": parquet.getvalue(),
+        "log.zip": zipped({"log.csv": LOG}),
+        "log.tgz": tarred("log.csv"),
+    }
+    for name, content in members.items():
+        MemoryFileSystem().pipe(f"/{tmp_path.name}/{name}", content)
+        assert items_of(prepared(f"bucket://{tmp_path.name}/{name.partition('/')[0]}", sizes)) == ITEMS
 
 
 def test_another_table_among_the_events_is_pointed_out(write, prepared):
