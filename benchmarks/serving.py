@@ -17,11 +17,10 @@ from data_pipeline.load import load, load_labels
 from data_pipeline.prepare import prepare
 from orchestrator.config import load_config
 from orchestrator.serving.building import log_of
-from orchestrator.serving.queries import encode
 from orchestrator.serving.recommender import Recommender
 from orchestrator.serving.refit import with_all_events
 from orchestrator.serving.saved import CPU
-from orchestrator.training.ranking import Histories
+from orchestrator.training.ranking import Histories, encode
 from orchestrator.training.stack import make_scorer
 from orchestrator.training.trainer import Trainer
 
@@ -33,7 +32,8 @@ def loaded_model(size: str) -> Recommender:
     data, labels = with_all_events(load(folder)), load_labels(folder)
     settings = load_config("best", ["train.epochs=1", "train.batches=2"]).variants["pinsage"]
     weights = safetensors.torch.load(Trainer(settings, data, [1]).train_epoch()[-1].weights)
-    return Recommender(settings, labels, log_of(data), data.repeats, make_scorer(settings, weights, CPU), "")
+    scorer = make_scorer(settings, weights, CPU)
+    return Recommender(settings, labels, log_of(data), data.repeats, scorer, "", weights["users"])
 
 
 def with_pytorch(model: Recommender) -> pd.DataFrame:

@@ -1,10 +1,10 @@
 """Baselines that count. They keep the sparse events and make each block of scores from those."""
 
-from typing import Any
-
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
+from torch import Tensor
 
 from models.scorers import Scores
 from sampling.graph import Interactions
@@ -18,10 +18,10 @@ class Popularity:
     def __init__(self, data: Interactions) -> None:
         self.count = data.item_count.astype(np.float64)
 
-    def queries(self, recent: NDArray[np.int32], length: NDArray[np.int64]) -> np.ndarray:
-        return recent[:, 0]
+    def queries(self, recent: NDArray[np.int32], length: NDArray[np.int64]) -> Tensor:
+        return torch.from_numpy(recent[:, 0])
 
-    def scores(self, queries: Any) -> Scores:
+    def scores(self, queries: Tensor) -> Scores:
         return np.tile(self.count, (len(queries), 1))
 
 
@@ -33,8 +33,8 @@ class Markov(Popularity):
         self.following = data.transitions().matrix()
         self.following.sum_duplicates()
 
-    def scores(self, queries: Any) -> Scores:
-        return self.following[queries].toarray() + self.count / (self.count.max() + 1)
+    def scores(self, queries: Tensor) -> Scores:
+        return self.following[queries.numpy()].toarray() + self.count / (self.count.max() + 1)
 
 
 class ItemKNN(Popularity):
@@ -45,8 +45,12 @@ class ItemKNN(Popularity):
         self.by_item = sparse.csr_array(self.by_user.T)
         self.norm = np.sqrt(np.diff(self.by_item.indptr).clip(1))
 
-    def scores(self, queries: Any) -> Scores:
-        return (self.by_item[queries] @ self.by_user).toarray() / self.norm / self.norm[queries, None]
+    def scores(self, queries: Tensor) -> Scores:
+        return (
+            (self.by_item[queries.numpy()] @ self.by_user).toarray()
+            / self.norm
+            / self.norm[queries.numpy(), None]
+        )
 
 
 BASELINES = {"popularity": Popularity, "markov": Markov, "item_knn": ItemKNN}

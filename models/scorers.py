@@ -14,10 +14,10 @@ class Scorer(Protocol):
     window: int
     """How many of the most recent items it reads."""
 
-    def queries(self, recent: NDArray[np.int32], length: NDArray[np.int64]) -> np.ndarray | Tensor:
+    def queries(self, recent: NDArray[np.int32], length: NDArray[np.int64]) -> Tensor:
         """A row for each of `[rows, window]` histories, which are padded on the right."""
 
-    def scores(self, queries: np.ndarray | Tensor) -> Scores:
+    def scores(self, queries: Tensor) -> Scores:
         """`[queries, items]`; higher is better."""
 
 
@@ -39,5 +39,5 @@ class VectorScorer:
         last = each[torch.arange(len(each), device=device), torch.from_numpy(length - 1).to(device)]
         return nn.functional.pad(last, (0, 1), value=1.0)
 
-    def scores(self, queries: np.ndarray | Tensor) -> Scores:
-        return (torch.as_tensor(queries) @ self._columns).numpy(force=True)
+    def scores(self, queries: Tensor) -> Scores:
+        return (queries @ self._columns).numpy(force=True)

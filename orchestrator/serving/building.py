@@ -41,13 +41,13 @@ def build(
         new = read_new_items(new_items, encoding, settings, sweep, labels)
     if refit:
         data = with_all_events(data)
-    scorer = None
+    scorer = users = None
     if not settings.deterministic:
         if refit or new:  # Otherwise no layer runs, and so no plug-in.
             _find_plugins(sweep, choice)
         path = refitted(sweep, choice, data, say) if refit else choice.trial.weights
         weights = read_tensors(path, "Delete it." if refit else "Delete its folder and run the sweep again.")
-        scorer = make_scorer(settings, weights, CPU)
+        scorer, users = make_scorer(settings, weights, CPU), None if as_of else weights.get("users")
     if refit:
         note(f"Refitted on all {len(data.train):,} events. The figure is from before the refit.")
     if new and scorer:
@@ -60,7 +60,7 @@ def build(
         note(f"Histories end where the evaluation of {as_of} began.")
     # The thesis's protocol asks with the training events alone, also for the test.
     log = log_of(data, "val" if as_of and settings.evaluate.protocol == "thesis" else as_of)
-    return Recommender(settings, labels, log, data.repeats, scorer, " ".join(notes))
+    return Recommender(settings, labels, log, data.repeats, scorer, " ".join(notes), users)
 
 
 def _find_plugins(sweep: Sweep, choice: Choice) -> None:

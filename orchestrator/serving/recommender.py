@@ -15,8 +15,7 @@ from models.counting import BASELINES
 from models.scorers import Scorer, VectorScorer
 from orchestrator.errors import UserError
 from orchestrator.serving.names import Id, Names
-from orchestrator.serving.queries import StoredRanker, encode
-from orchestrator.training.ranking import Histories, Items, Places, Ranker, Ranking
+from orchestrator.training.ranking import Histories, Items, Places, Ranker, Ranking, encode
 from orchestrator.training.settings import TrialSettings
 from sampling.graph import Interactions
 
@@ -134,16 +133,14 @@ class Recommender:
         return self.scorer
 
     def _rank_rows(self, rows: np.ndarray, k: int) -> Ranking:
-        histories, scorer, mask = self._histories[rows], self.scorer, not self.repeats
-        if self._user_vectors is None:
-            return self._rank(histories, scorer, k, mask)
-        ranker = StoredRanker(
-            histories, len(self.labels.items), scorer.window, mask, self._user_vectors[rows]
-        )
-        return ranker.rank(scorer, self._length(k))
+        queries = None if self._user_vectors is None else self._user_vectors[rows]
+        return self._rank(self._histories[rows], self.scorer, k, not self.repeats, queries)
 
-    def _rank(self, histories: Histories, scorer: Scorer, k: int, mask: bool) -> Ranking:
-        return Ranker(histories, len(self.labels.items), scorer.window, mask).rank(scorer, self._length(k))
+    def _rank(
+        self, histories: Histories, scorer: Scorer, k: int, mask: bool, queries: Tensor | None = None
+    ) -> Ranking:
+        ranker = Ranker(histories, len(self.labels.items), scorer.window, mask)
+        return ranker.rank(scorer, self._length(k), queries=queries)
 
     def _length(self, k: int) -> int:
         if not isinstance(k, Integral) or k < 1:

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numba import njit, uint32, uint64
 from numpy.typing import NDArray
+from torch import Tensor
 
 from models.scorers import Scorer, Scores
 
@@ -14,7 +16,8 @@ Places = NDArray[np.int64]
 
 SCORES_PER_BLOCK = 1 << 17
 """Small enough for a block to stay in the processor's cache between the product and the count."""
-ITEMS_PER_ENCODING = 1 << 14
+ITEMS_PER_ENCODING = 1 << 12
+QUERIES_HELD = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,18 @@ class Ranking:
     """Of `top`."""
 
 
+def encode(scorer: Scorer, histories: Histories) -> Tensor:
+    """A query for each history. Those of like length go together, so that little is padding."""
+    length = np.minimum(histories.end - histories.first, scorer.window)
+    order, step, parts = np.argsort(length, kind="stable"), max(1, ITEMS_PER_ENCODING // scorer.window), []
+    for start in range(0, len(order), step):
+        rows = order[start : start + step]
+        end, own = histories.end[rows, None], length[rows]
+        places = np.minimum(end - own[:, None] + np.arange(scorer.window), end - 1)
+        parts.append(scorer.queries(histories.items[places], own))
+    return torch.cat(parts)[np.argsort(order)]
+
+
 class Ranker:
     """Holds what is the same for every model that ranks for these histories."""
 
@@ -50,30 +65,29 @@ class Ranker:
         self.histories, self.n_items, self.window, self.mask = histories, n_items, window, mask
         # Histories that a scorer cannot tell apart share a row of scores.
         key = histories.items[histories.end - 1] if window == 1 else histories.end
-        _, example, self._row = np.unique(key, return_index=True, return_inverse=True)
-        self._distinct = histories[example]
+        _, self._example, self._row = np.unique(key, return_index=True, return_inverse=True)
         self._order = np.lexsort((histories.end, self._row))
         self._start = np.concatenate([[0], np.bincount(self._row).cumsum()])
 
-    def rank(self, scorer: Scorer, k: int, targets: Items | None = None) -> Ranking:
+    def rank(
+        self, scorer: Scorer, k: int, targets: Items | None = None, queries: Tensor | None = None
+    ) -> Ranking:
+        """`queries`, a row for each history, saves encoding them."""
         histories, n = self.histories, len(self.histories)
         result = Ranking(np.zeros(n, np.int32), np.full((n, k), -1, np.int32), np.full((n, k), -np.inf))
         targets = np.zeros(n, np.int32) if targets is None else targets
         first = histories.first if self.mask else histories.end
-        for row, scores in self._blocks(scorer):
+        for row, scores in self._blocks(scorer, queries):
             asked = self._order[self._start[row] : self._start[row + len(scores)]]
             given = asked, self._row, row, histories.items, first, histories.end, targets
             _rank(scores, *given, result.rank, result.top, result.score)
         return result
 
-    def _blocks(self, scorer: Scorer) -> Iterator[tuple[int, Scores]]:
-        distinct, window = self._distinct, self.window
-        encoded, block = max(1, ITEMS_PER_ENCODING // window), max(32, SCORES_PER_BLOCK // self.n_items)
-        for row in range(0, len(distinct), encoded):
-            end = distinct.end[row : row + encoded]
-            first = np.maximum(distinct.first[row : row + encoded], end - window)
-            recent = distinct.items[np.minimum(first[:, None] + np.arange(window), end[:, None] - 1)]
-            queries = scorer.queries(recent, end - first)
+    def _blocks(self, scorer: Scorer, known: Tensor | None) -> Iterator[tuple[int, Scores]]:
+        block = max(32, SCORES_PER_BLOCK // self.n_items)
+        for row in range(0, len(self._example), QUERIES_HELD):
+            rows = self._example[row : row + QUERIES_HELD]
+            queries = encode(scorer, self.histories[rows]) if known is None else known[rows]
             for done in range(0, len(queries), block):
                 yield row + done, scorer.scores(queries[done : done + block])
 

@@ -15,8 +15,9 @@ from data_pipeline.dataset import Dataset, Events
 from models.counting import BASELINES
 from models.scorers import Scorer
 from orchestrator.training.assembly import interactions
-from orchestrator.training.evaluation import Evaluator
+from orchestrator.training.evaluation import Evaluator, timelines
 from orchestrator.training.process import set_up_for_training
+from orchestrator.training.ranking import Histories, encode
 from orchestrator.training.records import Epoch, Event, Failed, Finished
 from orchestrator.training.settings import TrialSettings
 from orchestrator.training.stack import Stack, Tensors, make_scorer, prefixed, section
@@ -146,7 +147,11 @@ class Trainer:
     def _outcome(self, seed: int) -> Finished:
         """Ranks again from the weights that are saved, so that these give exactly the reported figures."""
         progress, weights = self._progress[seed], self._best[seed]
-        metrics, ranks = self._final_evaluator(self._scorer(weights))
+        scorer = self._scorer(weights)
+        metrics, ranks = self._final_evaluator(scorer)
+        if scorer.window > 1:  # Each user's query after all events, so that recommending need not encode it.
+            items, start, _ = timelines(self.data)
+            weights = weights | {"users": encode(scorer, Histories(items, start[:-1], start[1:])).cpu()}
         times = progress.train_seconds, progress.eval_seconds
         saved, collapsed = (
             safetensors.torch.save(weights, FORMAT),

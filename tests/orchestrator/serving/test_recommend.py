@@ -14,6 +14,7 @@ from orchestrator.errors import UserError
 from orchestrator.results import load_sweep
 from orchestrator.serving import load_model, recommender, refit
 from orchestrator.serving.choice import choose
+from orchestrator.serving.recommender import Recommender
 
 TINY = "{train: {epochs: 1, batches: 5}}"
 
@@ -66,9 +67,9 @@ def test_a_known_user_is_their_whole_history(run, model):
 
 def test_stored_user_vectors_change_nothing(run):
     model, users = load_model(run, "history"), ["7", "3", "7", "600"]
-    before = model.for_users(users)
-    model.user_vectors()
     after = model.for_users(users)
+    encoding_afresh = Recommender(model.settings, model.labels, model.log, model.repeats, model.scorer, "")
+    before = encoding_afresh.for_users(users)
     assert before["user"].to_pylist() == [user for user in users for _ in range(10)]
     assert before.drop_columns("score") == after.drop_columns("score")
     np.testing.assert_allclose(before["score"], after["score"], atol=1e-4)

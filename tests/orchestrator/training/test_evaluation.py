@@ -19,10 +19,11 @@ class Table:
         self.table, self.window = table, window
 
     def queries(self, recent, length):
-        return np.array([self.table[row[:n]].sum(axis=0) for row, n in zip(recent, length, strict=True)])
+        rows = [self.table[row[:n]].sum(axis=0) for row, n in zip(recent, length, strict=True)]
+        return torch.from_numpy(np.array(rows))
 
     def scores(self, queries):
-        return queries
+        return queries.numpy()
 
 
 def random_data(rng, n_items, repeats):
@@ -73,7 +74,7 @@ def test_metrics_equal_a_brute_force_ranking(seed, n_items, protocol, window, le
 @pytest.mark.parametrize("k", [1, 10, 150, 400])
 def test_top_lists_equal_a_stable_sort_across_blocks(monkeypatch, k):
     monkeypatch.setattr(ranking, "SCORES_PER_BLOCK", 1)
-    monkeypatch.setattr(ranking, "ITEMS_PER_ENCODING", 70)
+    monkeypatch.setattr(ranking, "QUERIES_HELD", 70)
     table = np.random.default_rng(0).integers(40, size=(300, 300)).astype(np.float32)
     first = np.arange(299)
     histories = ranking.Histories(np.arange(300, dtype=np.int32), first, first + 2)
@@ -91,7 +92,7 @@ def test_the_euclidean_score_orders_items_by_distance(settings_of):
 
 
 def test_counting_baselines_equal_dense_counts(small_graph):
-    watched, items = small_graph.matrix().toarray().astype(float), np.arange(12)
+    watched, items = small_graph.matrix().toarray().astype(float), torch.arange(12)
     count, following = watched.sum(axis=0), np.zeros((12, 12))
     for i in np.flatnonzero(np.diff(small_graph.user) == 0):
         following[small_graph.item[i], small_graph.item[i + 1]] += 1
