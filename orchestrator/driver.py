@@ -10,6 +10,7 @@ from rich.text import Text
 
 from data_pipeline.load import load
 from data_pipeline.prepare import cached
+from data_pipeline.summary import describe
 from orchestrator.agenda import Agenda
 from orchestrator.config import SweepConfig
 from orchestrator.config.loading import ConfigSource
@@ -102,6 +103,7 @@ class _Run:
         with self._ray:
             prepared = self._prepare()
             self._data = load(prepared)
+            self._progress.say("\n".join(describe(self._data.manifest)))
             store.keep_data(prepared, self._data)
             plan = Plan(self._config, self._only, store, self._data.manifest)
             plan.write()
@@ -155,9 +157,6 @@ class _Run:
             resources.gpus != "auto",
             session.plugin_folders,
         )
-        self._progress.say(
-            f"Training {trials} trial{'s' * (trials > 1)} on {allocation}: "
-            f"{data.n_users:,} users, {data.n_items:,} items, {len(data.train):,} training events"
-        )
+        self._progress.say(f"Training {trials} trial{'s' * (trials > 1)} on {allocation}")
         with self._progress.live():
             run_agenda(agenda, data, place, allocation, session, self._progress.say)

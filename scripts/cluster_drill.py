@@ -20,10 +20,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import requests
 import s3fs
-from drill_checks import check_mlflow, check_same_figures
+from drill_checks import check_mlflow, check_same_figures, ray_workers
 
 from orchestrator.plugins import PACKAGES
 from orchestrator.siblings import ROOT
@@ -110,10 +109,7 @@ def ask_ray(path: str) -> dict:
 
 
 def is_training(node: subprocess.Popen) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        members = psutil.Process(node.pid).children(recursive=True)
-        return any(" ".join(member.cmdline()).startswith("ray::Trainable.train") for member in members)
-    return False
+    return any(".train" in worker.cmdline()[0] for worker in ray_workers(node.pid))
 
 
 def check_no_keys(node: subprocess.Popen, scratch: Path) -> None:

@@ -2,13 +2,25 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
+import psutil
 
 from orchestrator.results import load_sweep
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+def ray_workers(parent: int) -> list[psutil.Process]:
+    """The workers under a process, by the titles that Ray gives them when idle and when in a call."""
+    workers = []
+    for member in psutil.Process(parent).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if " ".join(member.cmdline()).startswith(("ray::Trainable", "ray::_Inner")):
+                workers.append(member)
+    return workers
 
 
 def check_same_figures(output: Path, reference: Path) -> None:

@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from drill_checks import check_mlflow, check_same_figures
+from drill_checks import check_mlflow, check_same_figures, ray_workers
 
 CONFIG = """
 name: drill
@@ -104,11 +104,7 @@ def disturb(folder: Path, victim: str, phase: str, delay: float) -> bool:
     if driver.poll() is not None:
         return False
     family = driver.children(recursive=True)
-    workers = []
-    for member in family:
-        with suppress(psutil.NoSuchProcess):
-            workers += [member] * " ".join(member.cmdline()).startswith("ray::Trainable")
-    victims = {"driver": [driver], "worker": workers, "everything": [driver, *family]}[victim]
+    victims = {"driver": [driver], "worker": ray_workers(driver.pid), "everything": [driver, *family]}[victim]
     for process in victims:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -80,9 +80,7 @@ def parse(text: bytes | str, place: str) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        tab = "'\\t'" in str(error.problem)
-        remedy = "Use spaces, not tabs." if tab else "Check the indentation, colons and quotes there."
-        raise UserError(f"{place}{where}: {error.problem}. {remedy}") from None
+        raise UserError(f"{place}{where}: {error.problem}. {_remedy(error, text)}") from None
     except yaml.reader.ReaderError as error:
         raise UserError(
             f"{place} is not readable text at position {error.position} ({error.reason}). Save it as UTF-8."
@@ -91,6 +89,16 @@ def parse(text: bytes | str, place: str) -> Any:
         raise UserError(f"{place} has a value that does not fit its YAML tag: {error}.") from None
     except (RecursionError, OverflowError):
         raise UserError(f"{place} nests too deeply or has over {MAX_VALUES:,} values. Simplify it.") from None
+
+
+def _remedy(error: yaml.MarkedYAMLError, text: bytes | str) -> str:
+    if "'\\t'" in str(error.problem):
+        return "Use spaces, not tabs."
+    if "'`'" in str(error.problem):
+        return "Remove the ``` lines of the Markdown that this was copied from."
+    if "\N{NO-BREAK SPACE}".encode() in (text.encode() if isinstance(text, str) else text):
+        return "The text has non-breaking spaces, as pasted from a web page. Replace them with plain ones."
+    return "Check the indentation, colons and quotes there."
 
 
 def _unshared(value: Any, allowance: list[int]) -> Any:

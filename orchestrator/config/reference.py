@@ -39,7 +39,7 @@ def editor_schema() -> Schema:
     variant = {"anyOf": [{"$ref": "#/$defs/TrialSettings"}, {"type": "null"}]}
     root["properties"]["defaults"] |= variant
     root["properties"]["variants"]["additionalProperties"] = variant
-    definitions = file | settings | searched | {"JsonValue": {}}
+    definitions: Schema = file | settings | searched | {"JsonValue": {}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}
 
 
@@ -58,7 +58,7 @@ def _definitions(*models: type[BaseModel]) -> dict[str, Schema]:
 
 
 def _searchable(field: Schema) -> Schema:
-    notes = {word: field.pop(word) for word in ("description", "default") if word in field}
+    notes: Schema = {word: field.pop(word) for word in ("description", "default") if word in field}
     return {**notes, "anyOf": [field, {"$ref": "#/$defs/Grid"}, {"$ref": "#/$defs/Range"}]}
 
 

@@ -76,6 +76,8 @@ def test_set_reaches_the_defaults_one_variant_or_all():
         ("  plain:", "  plain: {query: {name: history}}", "variants.plain: query 'history' reads a history"),
         ("  no:", "  plain:", "c.yaml, line 10, column 3: 'plain' stands twice"),
         ("  plain:", "\tplain:", "Use spaces, not tabs"),
+        ("name: café", "name:\N{NO-BREAK SPACE}café", "non-breaking spaces"),
+        ("name: café", "```yaml\nname: café", "Remove the ``` lines"),
         ("name: café\n", "", "c.yaml: name is missing"),
         ("café", "../up", "cannot name a folder"),
         ("data:", "train: {}\ndata:", "train belongs under `defaults`"),
