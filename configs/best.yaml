@@ -4,12 +4,12 @@ name: best
 data:
   source: ml-1m
 defaults:
-  model: {name: pinsage, layers: 1, hidden: 128, target_ids: true}
+  model: {name: pinsage, layers: 1, skip: gated, hidden: 128, target_ids: true}
   sampler: {walks: 100, neighbors: 10, refresh: 50}
-  objective: {positives: next, recency: 2, negatives: popular, shared: true, count: 512, loss: softmax}
-  query: {name: history, layers: [lstm, attention], window: 50, dropout: 0.25}
+  objective: {positives: next, recency: 2, negatives: popular, shared: true, count: 2048, loss: softmax}
+  query: {name: history, layers: [lstm, attention], window: 200, dropout: 0.25}
   train:
-    epochs: 20
+    epochs: 14
     batches: auto
     batch_size: auto
     learning_rate: 8e-3
