@@ -13,6 +13,8 @@ from sampling.neighborhoods import Bounds, Level, Weights
 from sampling.streams import Keys, below, draw
 
 WALKERS_PER_CHUNK = 640
+BLANKS = 64
+"""Numbers from the sink upwards that mark a step not taken. With one, each count would wait for the last."""
 
 
 class Walker:
@@ -30,7 +32,7 @@ class Walker:
             casting="unsafe",
         )
         self.hops = hops
-        self._counts = np.zeros(self.sink + 1, np.uint32)
+        self._counts = np.zeros(self.sink + BLANKS, np.uint32)
 
     def neighborhoods(
         self,
@@ -117,10 +119,11 @@ def _walk(
     scratch: Ids,
     states: Keys,
 ) -> None:
-    """Fill `visits`, as `[sources, walks, length]`. A step that was not taken holds the sink."""
+    """Fill `visits`, as `[sources, walks, length]`. A step that was not taken holds a blank."""
     at, home, slot, state, bits = scratch[0], scratch[1], scratch[2], states[0], states[1]
     live = np.int64(len(sources) * walks)
-    visits[: live * length] = len(span) - 1
+    for v in range(live * length):
+        visits[v] = len(span) - 1 + v % BLANKS
     for i in range(len(sources)):
         for walk in range(walks):
             w = uint64(i * walks + walk)
@@ -167,23 +170,32 @@ def _most_visited(
         end = first + uint64(each)
         for v in range(first, end):
             counts[visits[v]] += uint32(1)
-        counts[sources[i]] = counts[sink] = 0
+        counts[sources[i]] = 0
+        n, v = uint64(0), first
+        while v < end and n < uint64(size):
+            n += uint64(_collect(visits, v, end, sink, counts, found, n) > 0)
+            v += uint64(1)
         # Past the first `size` distinct items, only one that was visited twice can still win.
-        n = uint64(0)
-        for v in range(first, end):
-            count = counts[visits[v]]
-            counts[visits[v]] = 0
-            found[n] = (uint64(count) << uint64(40)) | ((end - v) << uint64(8))
-            n += uint64(count > uint32(n >= uint64(size)))
+        for later in range(v, end):
+            n += uint64(_collect(visits, later, end, sink, counts, found, n) > 1)
         _sort_leaders(found, np.int64(n), size)
         kept = min(np.int64(n), size)
         total = np.float32(0)
         for j in range(kept):
-            node[i, j] = visits[end - ((found[j] >> uint64(8)) & uint64(0xFFFFFFFF))]
-            weight[i, j] = found[j] >> uint64(40)
+            node[i, j] = visits[end - (found[j] & uint64(0xFFFFFFFF))]
+            weight[i, j] = found[j] >> uint64(32)
             total += weight[i, j]
         for j in range(kept):
             weight[i, j] /= total
+
+
+@njit(inline="always")
+def _collect(visits: Ids, v: int, end: int, sink: int, counts: Ids, found: Keys, n: int) -> int:
+    """Write visit `v` to `found[n]` as a number that sorts by count and then by place, and clear its count."""
+    count = counts[visits[v]] * uint32(visits[v] < sink)
+    counts[visits[v]] = 0
+    found[n] = (uint64(count) << uint64(32)) | (end - v)
+    return count
 
 
 @njit(inline="always")
@@ -210,7 +222,7 @@ def _draw_visits(
         own, n = visits[i * each : (i + 1) * each], 0
         for v in range(each):
             own[n] = own[v]
-            n += own[v] != sources[i] and own[v] != sink
+            n += own[v] != sources[i] and own[v] < sink
         for j in range(size if n else 0):
             node[i, j] = own[below(draw(draw(key, uint64(sources[i]) + uint64(2**62)), j), n)]
             weight[i, j] = 1 / size
