@@ -12,7 +12,7 @@ from orchestrator.report.wording import NOTHING, probability, with_interval, wit
 from orchestrator.tables import csv_text
 
 _MARKS = {"better": r"$^{\uparrow}$", "worse": r"$^{\downarrow}$"}
-_SYMBOLS = str.maketrans({"−": "$-$", "±": r"$\pm$", "<": "$<$", NOTHING: "--"})
+_SYMBOLS = str.maketrans({"−": "$-$", "±": r"\!$\pm$\!", "<": "$<$", NOTHING: "--"})
 
 
 def markdown(group: Group) -> str:
@@ -39,14 +39,14 @@ def latex(group: Group) -> str:
         ]
         for (name, *figures), verdict in zip(table.rows, group.verdicts, strict=True)
     ]
-    caption = _caption(group, "\0").replace("%", r"\%").translate(_SYMBOLS)
+    caption = _caption(group, "\0").replace("%", r"\%").replace("±", r"$\pm$")
     caption = caption.replace("\0", _latex_text(group.reference.name))
     lines = [
         r"% Needs \usepackage{booktabs}.",
         r"\begin{table*}",
-        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{caption} $\uparrow$ is better and $\downarrow$ worse at the 5\% level.}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(table.headings) - 1)}}}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+        rf"\caption{{{caption} $\uparrow$ is better and $\downarrow$ worse at the 5\% level.}}\medskip",
+        rf"\begin{{tabular}}{{@{{}}l{'r' * (len(table.headings) - 1)}@{{}}}}",
         r"\toprule",
         " & ".join(table.headings).replace("%", r"\%") + r" \\",
         r"\midrule",

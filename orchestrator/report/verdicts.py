@@ -106,8 +106,11 @@ class Group:
             return f"{listed(names)} {'is' if len(names) == 1 else 'are'} better than {reference}."
         if all(verdict.outcome == "worse" for verdict in judged):
             return f"{reference} is better than {listed([verdict.variant.name for verdict in judged])}."
-        if len(judged) == 1:
-            return f"No detectable difference between {judged[0].variant.name} and {reference}."
+        worse = [verdict.variant.name for verdict in judged if verdict.outcome == "worse"]
+        if len(judged) - len(worse) == 1:
+            close = next(verdict.variant.name for verdict in judged if verdict.outcome != "worse")
+            rest = f"; {listed(worse)} {'is' if len(worse) == 1 else 'are'} worse" if worse else ""
+            return f"No detectable difference between {close} and {reference}{rest}."
         return f"No variant is detectably better than {reference}."
 
     @property
@@ -171,7 +174,7 @@ class _Tests:
             # Pairing is sharper, unless it means dropping most of the seeds.
             if paired := len(common) > seeds / 2:
                 totals = [{seed: side[seed] for seed in common} for side in totals]
-                seeds, detail = len(common), f"on the {len(common)} seeds that both finished"
+                seeds, detail = len(common), "paired on the seeds that both finished"
             else:
                 detail = "unpaired, as they share too few seeds"
         a, b = (np.array([side[seed] for seed in sorted(side)]) for side in totals)

@@ -35,6 +35,11 @@ def test_better_worse_and_no_difference(tmp_path):
     first = min(found["up"], found["down"], key=lambda verdict: verdict.p_value)
     assert first.p_holm == pytest.approx(3 * first.p_value)
     assert judge(load_study([tmp_path]))[0].headline == "up is better than base."
+    assert judge(load_study([tmp_path]), "up")[0].headline == "up is better than base, down and twin."
+    del sweep.variants["up"]
+    sweep.plan()
+    headline = judge(load_study([tmp_path]))[0].headline
+    assert headline == "No detectable difference between twin and base; down is worse."
 
 
 def test_one_seed_gives_no_verdict_however_large_the_gap(tmp_path):
@@ -64,7 +69,7 @@ def test_a_failed_seed_is_dropped_on_both_sides_and_named(tmp_path):
     sweep = MadeUpSweep(tmp_path, {"a": Spec(), "b": Spec(1.5)}, seeds=range(5)).train_all()
     sweep.fail("b", 0, "the loss is not finite")
     verdict = verdicts(tmp_path)["b"]
-    assert verdict.words == "better; on the 4 seeds that both finished"
+    assert (verdict.words, verdict.seeds) == ("better; paired on the seeds that both finished", 4)
     expected = hits(sweep, "b", range(1, 5)).mean() - hits(sweep, "a", range(1, 5)).mean()
     assert verdict.difference.mean == pytest.approx(expected)
 
