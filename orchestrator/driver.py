@@ -78,7 +78,9 @@ def write_summaries(folder: Path, console: Console) -> None:
     write_tables(sweep)
     paths = {"Report": write_report([folder]), "Results": folder / "results.csv"}
     if sweep.candidates:
-        paths |= {"Search": folder / "search.csv", "The winners as a plain config": folder / "config.yaml"}
+        paths["Search"] = folder / "search.csv"
+    if any(trial.variant in sweep.variants for trial in sweep.candidates):
+        paths["The winners as a plain config"] = folder / "config.yaml"
     print_summary(folder, console)
     for label, path in paths.items():
         console.print(Text(f"{label}: {path}"), soft_wrap=True)

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from orchestrator.results import data_folder, held_out_file, read_record
-from orchestrator.store import Store, trial_keys
+from orchestrator.store import SUMMARIES, Store, trial_keys
 
 
 def is_settled(store: Store, name: str) -> bool:
@@ -24,20 +24,21 @@ def absorb(store: Store, copy: Path) -> None:
         further = read_record(trial) or other.checkpoint_epoch(identity) > store.checkpoint_epoch(identity)
         if further and not is_settled(store, f"trials/{identity}"):
             shutil.rmtree(store.trial(identity), ignore_errors=True)
-            _move(trial, store.trial(identity))
+            _move_if_new(trial, store.trial(identity))
     if other.plan is None:
         return
     # The plan is sent last, so only the data that it names is sure to be whole.
     for path_in in (data_folder, held_out_file):
-        source, target = (path_in(folder, other.plan["manifest"]) for folder in (copy, store.folder))
-        if source.exists() and not target.exists():
-            _move(source, target)
-    if store.plan is None:
-        store.write_plan(other.plan)
-    elif not trial_keys(other.plan) <= trial_keys(store.plan):
-        store.write_plan(other.plan | {"id": store.plan["id"]})
+        _move_if_new(*(path_in(folder, other.plan["manifest"]) for folder in (copy, store.folder)))
+    for earlier in copy.glob("earlier/*"):
+        _move_if_new(earlier, store.folder / "earlier" / earlier.name)
+    if store.plan is None or not trial_keys(other.plan) <= trial_keys(store.plan):
+        store.write_plan(other.plan | {"id": (store.plan or other.plan)["id"]})
+        for name in SUMMARIES:
+            _move_if_new(copy / name, store.folder / name)
 
 
-def _move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(target)
+def _move_if_new(source: Path, target: Path) -> None:
+    if source.exists() and not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(target)

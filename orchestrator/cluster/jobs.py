@@ -25,7 +25,8 @@ class Jobs:
                 f"--address is {address}. Give the Ray dashboard's URL, such as http://HEAD:8265."
             )
         self.address = address.rstrip("/")
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+        for logger in ("ray", "ray.dashboard.modules.dashboard_sdk"):
+            logging.getLogger(logger).setLevel(logging.ERROR)
         with self._call():
             # Ray's client has no time limit of its own.
             requests.get(f"{self.address}/api/version", timeout=PROBE_SECONDS)

@@ -28,7 +28,6 @@ from orchestrator.signals import deferred
 
 # Ray remembers the first token that a process uses.
 _TOKEN = secrets.token_hex(32)
-_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 _UNUSED_SERVICES: dict[str, Any] = dict.fromkeys(
     ("start_api_server", "start_monitor", "start_log_monitor"), lambda *_, **__: None
 )
@@ -97,18 +96,23 @@ def private_ray(**resources: Any) -> Iterator[None]:
             patch("ray._private.utils.get_dashboard_dependency_error", ImportError, create=True),
         ):
             try:
-                ray.init(
+                _init(
                     "local",
                     include_dashboard=False,
                     _temp_dir=str(scratch),
                     _system_config=dict(_FRUGAL),
-                    **_QUIET,
                     **resources,
                 )
             finally:
                 services |= set(psutil.Process().children()) - others
         with _janitor(services, scratch):
             yield
+
+
+def _init(address: str, **options: Any) -> None:
+    # That thread prints pages of Ray's logs when a worker dies, which the sweep reports in a line.
+    with patch("ray._private.worker.listen_error_messages", lambda *_: None, create=True):
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
 @contextmanager
@@ -174,7 +178,7 @@ def _joined(address: str, config: SweepConfig) -> Iterator[None]:
         try:
             try:
                 with deferred():
-                    ray.init(address, runtime_env=runtime_env, **_QUIET)
+                    _init(address, runtime_env=runtime_env)
             except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 raise UserError(
                     f"Cannot join the Ray cluster at {shown}: {redact(str(error)).splitlines()[0]} Run this "

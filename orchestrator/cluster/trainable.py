@@ -66,4 +66,4 @@ def cause_of_death(error: BaseException | None) -> str:
         return f"its worker could not work: {text.strip().splitlines()[-1][:300]}"
     if "node has died" in text or "node was terminated" in text:
         return "its node died"
-    return "its worker was killed or crashed, perhaps for lack of memory"
+    return "its worker died (killed, crashed or out of memory)"

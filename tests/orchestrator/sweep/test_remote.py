@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.config import load_config
 from orchestrator.errors import UserError
+from orchestrator.plan import Plan
 from orchestrator.remote import local_copy, working_copy
 from orchestrator.results import load_sweep
 
@@ -40,6 +42,17 @@ def test_work_that_never_reached_the_remote_is_kept_and_sent(tiny, train, url):
     train(tiny(seeds=[1, 2, 3]), local_copy(url))
     sync(url)
     assert [trial.status for trial in load_sweep("remote").trials] == ["done"] * 3
+
+
+def test_changed_settings_on_another_machine_overwrite_nothing(tiny, planted, url):
+    for epochs in "123":
+        with working_copy(url) as store:
+            Plan(load_config(tiny(epochs=int(epochs))), (), store, planted.manifest).write()
+            (store.folder / "results.csv").write_text(epochs)
+        shutil.rmtree("runs")
+    assert [
+        Path("remote", each, "results.csv").read_text() for each in ("earlier/1", "earlier/2", ".")
+    ] == list("123")
 
 
 def test_a_remote_that_is_in_use_or_foreign_is_refused_and_a_stale_claim_lapses(url):

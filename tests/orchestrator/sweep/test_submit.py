@@ -87,6 +87,7 @@ def test_a_sweep_is_submitted_stopped_resumed_and_brought_back(head, tiny, fault
 
     detached = submit(head, *arguments, SOME_SECRET=secret)
     assert detached.returncode == 0, detached.stdout + detached.stderr
+    assert not detached.stderr
     job = re.search(r"--stop (\S+)", detached.stdout)[1]
     deadline = time.monotonic() + 200
     while not Path("hanging").exists():

@@ -40,7 +40,8 @@ def test_dead_workers_are_replaced_and_faults_stay_with_their_trials(
         "raises": ["failed"],
         "searched": ["done"],
     }
-    assert "Trying again from epoch 2" in capsys.readouterr().out
+    said = "".join(capsys.readouterr())
+    assert "Trying again from epoch 2" in said and "raylet" not in said
     assert figures(load_sweep("ray")) == figures(train(config).sweep)
     assert Path("ray/report.html").exists()
     with closing(sqlite3.connect("mlflow.db")) as database:
@@ -63,7 +64,7 @@ def test_a_worker_that_always_dies_fails_its_trial_and_an_mlflow_outage_stops_no
     variants = {"dies": faulty(fault="die"), "count": {"model": {"name": "popularity"}}}
     results = run_sweep(tiny(variants, seeds=[1], resources={"retries": 0, "gpus": 0, "concurrent": 1}))
     assert results.status.tolist() == ["failed", "done"]
-    assert "killed or crashed" in results.cause[0]
+    assert "its worker died" in results.cause[0]
     said = capsys.readouterr().out
     assert "is not up to date" in said and "hunter2secret" not in said
     assert not any(
