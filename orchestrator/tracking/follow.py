@@ -70,13 +70,14 @@ class Follower:
 
     def deliver(self, last: bool) -> str | None:
         from orchestrator.results import load_sweep
-        from orchestrator.tracking.runs import plan_runs
+        from orchestrator.tracking.runs import WAITING, plan_runs
         from orchestrator.tracking.writer import Writer
 
         sweep = load_sweep(self.folder)
         if self.writer is None or self.writer.name != sweep.name:
             self.writer = Writer(tracking_uri(), sweep)
-        runs = plan_runs(sweep, last=last, with_report=last and not self.hurried_at)
+        planned = plan_runs(sweep, last=last, with_report=last and not self.hurried_at)
+        runs = [run for run in planned if run.status != WAITING]
         started = time.monotonic()
         try:
             for run in runs:
@@ -85,7 +86,7 @@ class Follower:
                 self.writer.update(run)
         finally:
             if last:
-                self.writer.close({run.key for run in runs})
+                self.writer.close({run.key for run in planned})
         # Artifacts go last. They often live in another store, whose failure must cost no metric.
         for run in runs:
             self.writer.attach_report(run)

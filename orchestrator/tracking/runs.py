@@ -23,6 +23,8 @@ Row = dict[str, float]
 BEST = "with_best_epoch."
 """The prefix of figures at the best validation epoch. MLflow's own tables show a curve's last point.
 The UI orders charts by name, and this puts them after the curves."""
+WAITING = "SCHEDULED"
+"""The status of a run that has nothing to show yet, and is not written."""
 _STATUS = {"running": "RUNNING", "done": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 _NOTE = "mlflow.note.content"
 # The report is the same for every variant, and a large sweep should not store hundreds of copies.
@@ -61,9 +63,6 @@ def plan_runs(sweep: Sweep, *, last: bool, with_report: bool) -> list[Run]:
     }
     runs = list(_searches(sweep, shared, data, last))
     for place, variant in enumerate(study.variants):
-        started = [trial for trial in variant.trials if _started(trial)]
-        if not started:
-            continue
         params, tags = _params(variant.flat_settings) | data, shared | {"variant": variant.name}
         digest = hashlib.sha256(
             json.dumps([variant.stored, data["data.fingerprint"]], sort_keys=True).encode()
@@ -79,7 +78,7 @@ def plan_runs(sweep: Sweep, *, last: bool, with_report: bool) -> list[Run]:
             report=page if with_report and place < _MOST_REPORTS and page.exists() else None,
         )
         runs.append(_with_headline(parent, variant))
-        for trial in started:
+        for trial in variant.trials:
             name, seed = f"{variant.name} seed {trial.seed}", {"seed": str(trial.seed)}
             runs.append(
                 _with_headline(_child(trial, name, parent, params | seed, tags | seed, last), variant)
@@ -97,16 +96,15 @@ def _searches(sweep: Sweep, tags: dict[str, str | None], data: dict[str, str], l
         # A search can draw the same values twice. They are one trial.
         unique = {trial.key: trial for trial in trials}
         for number, trial in enumerate(unique.values(), start=1):
-            if _started(trial):
-                params = _params(flatten(without_secrets(trial.params))) | data
-                run = _child(trial, f"{name} candidate {number}", parent, params, parent.tags, last)
-                yield replace(run, key=f"search/{run.key}")
+            params = _params(flatten(without_secrets(trial.params))) | data
+            run = _child(trial, f"{name} candidate {number}", parent, params, parent.tags, last)
+            yield replace(run, key=f"search/{run.key}")
 
 
 def _child(
     trial: Trial, name: str, parent: Run, params: dict[str, str], tags: dict[str, str | None], last: bool
 ) -> Run:
-    status = _STATUS.get(trial.status, "KILLED")
+    status = _STATUS.get(trial.status) or ("KILLED" if _started(trial) else WAITING)
     outcome = {
         "folder": f"trials/{trial.identity}",
         "cause": redact(trial.cause)[:2000] if trial.cause else None,
@@ -137,6 +135,8 @@ def _started(trial: Trial) -> bool:
 
 
 def _joint_status(trials: list[Trial], last: bool) -> str:
+    if not any(map(_started, trials)):
+        return WAITING
     if not all(trial.ended for trial in trials):
         return "KILLED" if last else "RUNNING"
     return "FAILED" if all(trial.status == "failed" for trial in trials) else "FINISHED"

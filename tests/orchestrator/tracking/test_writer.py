@@ -72,6 +72,14 @@ def test_a_resumed_trial_keeps_its_run_and_has_each_epoch_once(database, sweep):
     assert (run.info.run_id, run.info.status, database.curve(run)) == (first, "FINISHED", losses(1))
 
 
+def test_a_trial_stopped_before_its_first_epoch_is_killed_and_no_more(database, sweep):
+    sweep.store.begin(sweep.identity("a", 1))
+    deliver(sweep, last=False)
+    sweep.store.mark_all_idle()
+    deliver(sweep)
+    assert database.statuses(sweep) == {"a": "KILLED", "a seed 1": "KILLED"}
+
+
 def test_an_attempt_that_took_another_path_leaves_no_point_behind(database, sweep):
     sweep.train("a", 1, last=3, shift=5)
     sweep.train("a", 2, last=3)
