@@ -93,6 +93,7 @@ class Agenda:
             self._give_up(running, report.error, report.traceback)
         if not running.left:
             del self._running[name]
+        self._progress.show()
         return bool(running.left)
 
     def lose(self, name: str, cause: str, details: str) -> None:

@@ -34,7 +34,7 @@ class Progress:
         """By variant, the trials that its search has yet to define, and their likely epochs."""
         self._pace: dict[str, float] = {}
         """By variant, the seconds that an epoch takes."""
-        self._started = self._shown = time.monotonic()
+        self._started = self._shown = 0.0
         self._latest = ""
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(24),
@@ -52,7 +52,7 @@ class Progress:
 
     @contextmanager
     def live(self) -> Iterator[None]:
-        self._started = self._shown = time.monotonic()
+        self._shown = time.monotonic()
         if not self._console.is_terminal:
             yield
             return
@@ -70,12 +70,13 @@ class Progress:
 
     def advanced(self, task: Task, epoch: Epoch) -> None:
         self._trials[task.identities[epoch.seed]].epoch = epoch.epoch
+        if task.settings.deterministic:
+            return
         values, monitor = epoch.values, task.settings.monitor
         self._pace[task.variant] = (values["train_seconds"] + values["eval_seconds"]) / epoch.epoch
         self._latest = (
             f"{task.variant} epoch {epoch.epoch}/{task.settings.epochs} {monitor} {values[monitor]:.4f}"
         )
-        self._show()
 
     def ended(self, task: Task, seed: int, status: str, score: float | None, cause: str) -> None:
         trial = self._trials[task.identities[seed]]
@@ -91,15 +92,24 @@ class Progress:
     def won(self, variant: str, point: dict[str, Any]) -> None:
         self.say(f"{variant}: the search chose {_values(point)}", "green")
 
-    def _show(self) -> None:
+    def show(self) -> None:
+        if not self._pace:
+            return
         now = time.monotonic()
+        if not self._started:
+            # The clock starts only now, as starting workers and compiling say nothing about the rest.
+            self._started = now
+            for trial in self._trials.values():
+                trial.first = trial.epoch
         if now - self._shown < (0.5 if self._console.is_terminal else LINE_SECONDS):
             return
         self._shown = now
         spent, left = self._work()
         ended = sum(trial.ended for trial in self._trials.values())
-        remaining = timedelta(seconds=round((now - self._started) * left / spent)) if spent else "?"
-        text = f"{ended}/{self.total} trials, about {remaining} left, {self._latest}"
+        remaining = (
+            f"about {timedelta(seconds=round((now - self._started) * left / spent))} left, " if spent else ""
+        )
+        text = f"{ended}/{self.total} trials, {remaining}{self._latest}"
         if self._console.is_terminal:
             self._bar.update(self._task, completed=spent, total=spent + left, description=text, refresh=True)
         else:
