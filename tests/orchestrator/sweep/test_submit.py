@@ -46,6 +46,7 @@ def head():
         }
         own = {"HOME": home, "PINSWEEP_CACHE": f"{home}/cache", "MLFLOW_TRACKING_URI": "http://127.0.0.1:9"}
         ports = [f"--port={port}", f"--dashboard-agent-listen-port={free_port()}"]
+        ports += [f"--ray-client-server-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
         options = (
             f"--head --block --num-cpus=1 --num-gpus=0 --node-ip-address=127.0.0.1 --temp-dir={home}/ray"
         )
