@@ -48,6 +48,22 @@ def deferred() -> Iterator[None]:
 
 
 @contextmanager
+def shielding_children() -> Iterator[None]:
+    """Processes started in the block never hear these signals.
+
+    `timeout`, Slurm and systemd signal every process at once, and a driver whose Ray has died first hangs.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+@contextmanager
 def _handled_by(handler: Callable[[int, Any], None]) -> Iterator[None]:
     in_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, handler) for number in STOPS if in_main}

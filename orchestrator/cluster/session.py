@@ -24,7 +24,7 @@ from orchestrator.cluster.variables import variables
 from orchestrator.config import SweepConfig
 from orchestrator.credentials import redact
 from orchestrator.errors import UserError
-from orchestrator.signals import deferred
+from orchestrator.signals import deferred, shielding_children
 
 # Ray remembers the first token that a process uses.
 _TOKEN = secrets.token_hex(32)
@@ -89,6 +89,7 @@ def private_ray(**resources: Any) -> Iterator[None]:
         others = set(psutil.Process().children())
         with (
             deferred(),
+            shielding_children(),
             variables(HOME=str(scratch)),
             # `ray.init` has no option to leave out these services, or the web server of its agent.
             # Should the names change, they merely start.
@@ -110,8 +111,13 @@ def private_ray(**resources: Any) -> Iterator[None]:
 
 
 def _init(address: str, **options: Any) -> None:
-    # That thread prints pages of Ray's logs when a worker dies, which the sweep reports in a line.
-    with patch("ray._private.worker.listen_error_messages", lambda *_: None, create=True):
+    with (
+        # That thread prints pages of Ray's logs when a worker dies, which the sweep reports in a line.
+        patch("ray._private.worker.listen_error_messages", lambda *_: None, create=True),
+        # Ray's handlers would end this process on SIGTERM, before it has cleaned up.
+        patch("ray._private.utils.set_sigterm_handler", lambda *_: None, create=True),
+        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True, create=True),
+    ):
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
@@ -156,7 +162,9 @@ def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
 def _shut_down(services: set[psutil.Process]) -> None:
     with deferred():
         processes = _family(services)
-        ray.shutdown()
+        # Ray would ask its shielded services to end, and wait for each in vain.
+        with patch.object(subprocess.Popen, "terminate", subprocess.Popen.kill):
+            ray.shutdown()
         # Ray leaves its workers and agents to notice by themselves, which a busy one does late.
         for process in processes:
             with suppress(psutil.NoSuchProcess):

@@ -68,9 +68,9 @@ def test_a_signal_stops_a_busy_sweep_and_leaves_nothing_running(tiny, faulty, st
     second = start(config)
     assert "Another sweep is running" in second.communicate()[1] and second.returncode == 2
 
-    # A terminal sends Ctrl-C to the whole group; a scheduler sends SIGTERM to the process.
-    (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
-    _, complained = process.communicate(timeout=60)
+    # A terminal, like a batch scheduler, signals the whole group.
+    os.killpg(process.pid, stop)
+    _, complained = process.communicate(timeout=45)
     assert process.returncode == 128 + stop
     assert complained == "Stopped. The work so far is in runs/tiny. Run the same command to resume.\n"
     assert not survivors(family)
