@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from data_pipeline.places import NAMED, check_exists, is_url, local_matches, without_secrets
+from data_pipeline.places import NAMED, check_exists, is_url, local_matches, without_logins
 
 FeatureKind = Literal["category", "tags", "text", "number", "vector"]
 
@@ -216,7 +216,7 @@ class DataConfig(Text):
     @property
     def public_source(self) -> str:
         """The source without passwords and signed queries, for manifests, logs and reports."""
-        return without_secrets(self.source)
+        return without_logins(self.source)
 
     def locations(self) -> dict[str, str]:
         """Every file, folder, glob or URL that this config names, by its key under `data`."""
@@ -242,7 +242,7 @@ class DataConfig(Text):
 
     def public(self) -> dict[str, Any]:
         """These settings as JSON, with no passwords and no signed queries in their URLs."""
-        clean = {key: without_secrets(location) for key, location in self.locations().items()}
+        clean = {key: without_logins(location) for key, location in self.locations().items()}
         return self.relocated(clean).model_dump(mode="json")
 
     def relocated(self, locations: dict[str, str]) -> Self:

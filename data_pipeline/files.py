@@ -21,7 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from data_pipeline import limits, places
 from data_pipeline.errors import DataError, shown
-from data_pipeline.places import without_secrets
+from data_pipeline.places import without_logins
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -85,7 +85,7 @@ def find(key: str, location: str) -> list[File]:
     else:
         files = [file for match in places.local_matches(location) for file in _list_local(match)]
     if not files:
-        raise DataError(f"data.{key} is {without_secrets(location)!r}, which holds no files.")
+        raise DataError(f"data.{key} is {without_logins(location)!r}, which holds no files.")
     return _in_order(files)
 
 
@@ -186,9 +186,9 @@ def _list_remote(key: str, url: str) -> list[File]:
             inside = fs.find(match, detail=True) if info["type"] == "directory" else {match: info}
             found |= {name: info for name, info in inside.items() if _visible(name.removeprefix(match))}
     except Exception as error:  # each file system has errors of its own
-        raise DataError(f"data.{key}: {without_secrets(url)} cannot be listed: {_cause(error)}.") from None
+        raise DataError(f"data.{key}: {without_logins(url)} cannot be listed: {_cause(error)}.") from None
     return [
-        File(fs, name, without_secrets(fs.unstrip_protocol(name)), info["size"], str(sorted(info.items())))
+        File(fs, name, without_logins(fs.unstrip_protocol(name)), info["size"], str(sorted(info.items())))
         for name, info in found.items()
     ]
 
@@ -203,7 +203,7 @@ def _fetch(key: str, url: str) -> File:
     """Download a URL, unless the server vouches that our copy is current."""
     import requests
 
-    public = without_secrets(url)
+    public = without_logins(url)
     folder = places.cache_folder() / "downloads" / hashlib.sha256(url.encode()).hexdigest()[:24]
     path, seen = folder / "file" / (PurePosixPath(public).name or "data"), folder / "version"
     try:
@@ -236,4 +236,4 @@ def _cause(error: BaseException) -> str:
     """The innermost cause says it best: "Connection refused", not three layers of pool and retry."""
     while inner := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
         error = inner
-    return without_secrets(str(error) or type(error).__name__).splitlines()[0].rstrip(".")
+    return without_logins(str(error) or type(error).__name__).splitlines()[0].rstrip(".")

@@ -20,6 +20,10 @@ NAMED: dict[str, str] = {
 }
 """The sha256 of each official archive."""
 
+# Up to the last `@`, as people type passwords with `@` and `/` in them.
+_USER_INFO = re.compile(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/?#]+)@")
+_QUERY = re.compile(r"(://[^\s?]+)\?[^\s'\")]+")
+
 
 def cache_folder() -> Path:
     from platformdirs import user_cache_path
@@ -35,9 +39,9 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
-def without_secrets(text: str) -> str:
-    """Remove user names, passwords and queries from every URL in a text."""
-    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"(?<=://)[^\s/]*@", "", text))
+def without_logins(text: str, mark: str = "") -> str:
+    """Remove user names, passwords and queries from every URL in a text, or put `mark` in their place."""
+    return _QUERY.sub(r"\1" + (mark and f"?{mark}"), _USER_INFO.sub(mark and f"{mark}@", text))
 
 
 def local_matches(location: str) -> list[Path]:

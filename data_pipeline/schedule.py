@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn
 
 from data_pipeline.errors import DataError
-from data_pipeline.places import without_secrets
+from data_pipeline.places import without_logins
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ def scheduler(address: str | None, scratch: Path) -> Iterator[Scheduler]:
 def _connect(address: str, scratch: Path) -> Iterator[Any]:
     from distributed import Client
 
-    place = f"data.scheduler is {without_secrets(address)!r}"
+    place = f"data.scheduler is {without_logins(address)!r}"
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError):

@@ -5,23 +5,21 @@ import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from data_pipeline.places import without_logins
+
 HIDDEN = "***"
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_.-])(?:password|passwd|secret|token|credentials?|(?:api|access|account|private)_?key)(?:$|_key|_id|_access)",
     re.IGNORECASE,
 )
-# Up to the last `@`, as people type passwords with `@` and `/` in them.
-_USER_INFO = re.compile(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/?#]+)@")
-_QUERY = re.compile(r"(://[^\s?]+\?)[^\s'\")]+")
 # Hiding a shorter value would blank out ordinary words and numbers.
 _SHORTEST = 6
 
 
 def redact(text: str) -> str:
     """Hide the logins and queries of addresses, and the values of this process's secret variables."""
-    if "://" in text:
-        text = _QUERY.sub(rf"\1{HIDDEN}", _USER_INFO.sub(f"{HIDDEN}@", text))
+    text = without_logins(text, HIDDEN)
     for secret in _secrets():
         text = text.replace(secret, HIDDEN)
     return text

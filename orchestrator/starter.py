@@ -11,7 +11,7 @@ import yaml
 from data_pipeline.config import DataConfig
 from data_pipeline.errors import DataError
 from data_pipeline.load import load_manifest
-from data_pipeline.places import is_url, without_secrets
+from data_pipeline.places import is_url, without_logins
 from data_pipeline.prepare import prepare
 from data_pipeline.summary import describe
 from orchestrator.config import load_config
@@ -86,7 +86,7 @@ def write_starter(
 
 def _name(source: str) -> str:
     """The last part of the path that has a name in it: `logs` for `logs/*.csv.gz`."""
-    path = PurePath(without_secrets(source)) if is_url(source) else Path(source).resolve()
+    path = PurePath(without_logins(source)) if is_url(source) else Path(source).resolve()
     for part in reversed(path.parts):
         if words := re.findall(r"\w[\w-]*", re.split(r"[.*?]", part)[0]):
             return "-".join(words)[:60].rstrip("-_") or "sweep"
