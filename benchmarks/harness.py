@@ -88,5 +88,6 @@ def describe(timing: Timing) -> str:
 def show(result: Comparison) -> None:
     line = f"{result.name:52} {describe(result.ours)}"
     if result.peer:
-        line += f" | {result.peer.median / result.ours.median:5.1f}× {result.peer_name:10} {describe(result.peer)}"
+        ratio = result.peer.median / result.ours.median
+        line += f" | {ratio:5.2f}× {result.peer_name:11} {describe(result.peer)}"
     print(line, flush=True)

@@ -96,14 +96,19 @@ def _distant(start: Ids, neighbor: Ids, n_items: int, heads: Ids, count: int, ke
                 pick = place + np.int64(below(draw(own, place), n_items - place))
                 pool[place], pool[pick] = pool[pick], pool[place]
                 chosen[i, j] = pool[place]
-                e, end = start[pool[place]], start[pool[place] + 1]
-                while e < end and not knows[neighbor[e]]:
-                    e = np.uint32(e + 1)
-                if e == end:
+                if not _any_known(start, neighbor, pool[place], knows):
                     break
         for e in range(start[head], start[head + 1]):
             knows[neighbor[e]] = False
     return chosen
+
+
+@njit(inline="always")
+def _any_known(start: Ids, neighbor: Ids, item: int, knows: NDArray[np.bool_]) -> bool:
+    for e in range(start[item], start[item + 1]):  # noqa: SIM110 (Numba has no generator expressions)
+        if knows[neighbor[e]]:
+            return True
+    return False
 
 
 def hard_band(n_items: int) -> tuple[int, int]:

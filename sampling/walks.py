@@ -191,7 +191,7 @@ def _most_visited(
 
 @njit(inline="always")
 def _collect(visits: Ids, v: int, end: int, sink: int, counts: Ids, found: Keys, n: int) -> int:
-    """Write visit `v` to `found[n]` as a number that sorts by count and then by place, and clear its count."""
+    """Write visit `v` to `found[n]` as a number that sorts by count, then place, and clear its count."""
     count = counts[visits[v]] * uint32(visits[v] < sink)
     counts[visits[v]] = 0
     found[n] = (uint64(count) << uint64(32)) | (end - v)
