@@ -10,7 +10,7 @@ def main(asked: list[str]) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
     import torch
 
-    from benchmarks import commands, preparation, serving, training
+    from benchmarks import commands, memory, preparation, serving, training
     from benchmarks.harness import show
     from orchestrator.training.process import set_up_for_training
 
@@ -18,6 +18,7 @@ def main(asked: list[str]) -> None:
         "walks": training.walks,
         "steps": training.steps,
         "catalogue": training.catalogue,
+        "memory": memory.run,
         "evaluation": training.evaluation,
         "preparation": preparation.run,
         "serving": serving.run,

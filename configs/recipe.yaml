@@ -14,5 +14,6 @@ variants:
   distant: {objective: {negatives: distant}}
   difference: {objective: {loss: difference}}
   as_worded: {model: {skip: none}, objective: {negatives: distant, loss: difference}}
+  lazy_adam: {train: {optimizer: lazy_adam}}  # not from the thesis: the optimiser for large catalogues
   popularity: {model: {name: popularity}}
 seeds: [1, 2, 3, 4, 5]

@@ -12,8 +12,7 @@ variants:
   pinsage: {}
   restart_0: {sampler: {restart: 0}}
   restart_1: {sampler: {restart: 1}}
-  walks_10: {sampler: {walks: 10}}
-  walks_30: {sampler: {walks: 30}}
-  walks_100: {sampler: {walks: 100}}
+  walks_5: {sampler: {walks: 5}}
+  walks_80: {sampler: {walks: 80}}
   no_graph: {model: {name: none}}
 seeds: [1, 2, 3, 4, 5]

@@ -235,4 +235,6 @@ class PairsConfig(Config):
     def _consistent(self) -> Self:
         if self.shared and self.negatives == "distant":
             raise ValueError("distant negatives depend on the head, so a batch cannot share them.")
+        if self.recency and self.positives != "next":
+            raise ValueError("co-interacted pairs have no time. Set positives to 'next', or remove recency.")
         return self

@@ -121,6 +121,7 @@ def test_the_learning_rate_rises_and_then_falls():
         ("model: {name: lightgcn, share_weights: true}", "no weights"),
         ("model: {ids: false, features: false}", "no inputs"),
         ("query: {name: history}", "Set objective.positives to 'next'"),
+        ("objective: {recency: 1}", "have no time"),
         ("objective: {negatives: distant, shared: true}", "cannot share"),
         ("sampler: {restart: {adaptive: 0.5}, refresh: 5}", "Set refresh to 1"),
     ],
