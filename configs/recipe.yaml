@@ -15,5 +15,6 @@ variants:
   difference: {objective: {loss: difference}}
   as_worded: {model: {skip: none}, objective: {negatives: distant, loss: difference}}
   lazy_adam: {train: {optimizer: lazy_adam}}  # not from the thesis: the optimiser for large catalogues
+  lazy_adam_faster: {train: {optimizer: lazy_adam, learning_rate: 1e-4}}
   popularity: {model: {name: popularity}}
 seeds: [1, 2, 3, 4, 5]
