@@ -97,7 +97,7 @@ class Sampler:
         """Per seed, the epoch's mean of each setting that can change from step to step."""
         return {}
 
-    def degree_in_training(self, sources: Level, step: Step) -> Weights:
+    def degree_in_training(self) -> Weights:
         return self.degree
 
     def level(self, nodes: Ids) -> tuple[Level, Ids]:
@@ -115,7 +115,7 @@ class Sampler:
         targets = step.batch
         for layer in range(len(step.keys)):
             edges = self.neighbors(targets, step, layer)
-            degree = self.degree_in_training(targets, step)
+            degree = self.degree_in_training()
             if drop_edge:
                 edges = edges._replace(weight=_drop(*targets, *edges, step.keys[layer], drop_edge))
                 degree = degree * np.float32(1 - drop_edge)

@@ -56,7 +56,7 @@ class ClusterSampler(FullSampler):
             *_within(self.graph.start, self.graph.neighbor, targets.nodes, self._group, self._degree)
         )
 
-    def degree_in_training(self, sources: Level, step: Step) -> Weights:
+    def degree_in_training(self) -> Weights:
         return self._degree
 
 

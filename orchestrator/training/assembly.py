@@ -38,11 +38,6 @@ def make_batches(settings: TrialSettings, model: EncoderConfig, events: Interact
     return Batches(settings.objective, events, sampler, drop_edge=model.drop_edge, **shape)
 
 
-def unknown_features(model: EncoderConfig, data: Dataset) -> list[str]:
-    known = {feature.name for feature in (*data.item_features, *data.user_features)}
-    return [] if isinstance(model.features, bool) else [name for name in model.features if name not in known]
-
-
 def input_columns(
     model: EncoderConfig, features: Sequence[Feature], ids: sparse.csr_array, degree: np.ndarray
 ) -> list[sparse.csr_array]:
@@ -60,9 +55,11 @@ def input_columns(
 
 
 def make_bags(settings: TrialSettings, model: EncoderConfig, data: Dataset, events: Interactions) -> Bags:
-    if unknown := unknown_features(model, data):
-        known = ", ".join(feature.name for feature in (*data.item_features, *data.user_features)) or "none"
-        raise ValueError(f"model.features names '{unknown[0]}', which the data lacks. It has: {known}.")
+    known = [feature.name for feature in (*data.item_features, *data.user_features)]
+    for name in () if isinstance(model.features, bool) else model.features:
+        if name not in known:
+            listed = ", ".join(known) or "none"
+            raise ValueError(f"model.features names '{name}', which the data lacks. It has: {listed}.")
     kinds = [(data.item_features, events.item_count)]
     if model.depth and settings.sampler.with_users:
         kinds.append((data.user_features, np.diff(events.user_start)))

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
-import numpy as np
 import safetensors.torch
 import torch
 
-from data_pipeline.dataset import Dataset, Events
+from data_pipeline.dataset import Dataset
 from models.counting import BASELINES
 from models.scorers import Scorer
 from orchestrator.training.assembly import interactions
@@ -182,15 +181,3 @@ def _collapsed(vectors: torch.Tensor) -> bool:
     """Whether the typical item lies within 5% of its length from the middle of all items."""
     spread = (vectors - vectors.median(dim=0).values).norm(dim=1).median()
     return bool(spread <= 0.05 * vectors.norm(dim=1).median())
-
-
-def warm_up(settings: TrialSettings) -> None:
-    """Compile the kernels that these settings need into Numba's cache, by training on a toy."""
-    user, item = np.divmod(np.arange(64, dtype=np.int32), 8)
-    held_out = Events(user[::8].copy(), item[:8] + np.int32(8))
-    toy = Dataset(8, 16, Events(user, item), held_out, held_out, (), (), False, {})
-    raw = settings.model_dump()
-    raw["train"] |= {"epochs": 1, "batches": 1, "batch_size": 4}
-    if not settings.deterministic:
-        raw["model"] |= {"ids": True, "features": False}
-    Trainer(TrialSettings.model_validate(raw), toy, [0]).train_epoch()

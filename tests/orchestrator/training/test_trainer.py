@@ -16,7 +16,7 @@ from orchestrator.training.optimizers import learning_rate
 from orchestrator.training.records import Failed
 from orchestrator.training.settings import TrainConfig
 from orchestrator.training.stack import Stack
-from orchestrator.training.trainer import Trainer, warm_up
+from orchestrator.training.trainer import Trainer
 
 
 def saved(events):
@@ -136,12 +136,12 @@ def test_an_unknown_feature_is_named(settings_of, planted):
         Trainer(settings_of("model: {features: [genre]}"), planted, [1])
 
 
-def test_without_dgl_its_choices_say_how_to_get_it(settings_of, monkeypatch):
+def test_without_dgl_its_choices_say_how_to_get_it(settings_of, planted, monkeypatch):
     monkeypatch.setitem(sys.modules, "dgl", None)
     with pytest.raises(ValueError, match="pip install dgl"):
         settings_of("sampler: {name: dgl}").check_installed()
     with pytest.raises(ImportError, match="pip install dgl"):
-        warm_up(settings_of("sampler: {name: dgl}"))
+        Trainer(settings_of("sampler: {name: dgl}"), planted, [1])
 
 
 @pytest.mark.parametrize("layer", ["GraphConv", "SAGEConv", "GATConv", "EdgeConv", "GINConv", "AGNNConv"])
