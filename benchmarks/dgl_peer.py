@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional
 
 from data_pipeline.dataset import Tokens
-from orchestrator.training.assembly import interactions
-from sampling.dgl_adapter import heterograph, import_dgl
+from orchestrator.evaluation.timelines import training_data
+from sampling.samplers.dgl import heterograph, import_dgl
 
 dgl = import_dgl()
 
@@ -80,7 +80,7 @@ class Peer:
     def __init__(self, settings, data):
         model, sampler, width = settings.model, settings.sampler, settings.model.hidden
         self.settings, self.n_items = settings, data.n_items
-        events = interactions(data)
+        events = training_data(data).events
         self.pairs_graph = heterograph(events)
         self.linked = torch.from_numpy(events.item_count).nonzero()[:, 0]
         kinds = [(data.n_items, data.item_features)]

@@ -6,8 +6,8 @@ from benchmarks.logs import write_log
 from data_pipeline.config import DataConfig
 from data_pipeline.dataset import Dataset
 from data_pipeline.load import load
-from data_pipeline.places import cache_folder
 from data_pipeline.prepare import prepare
+from data_pipeline.sources.locations import cache_folder
 
 
 def generated(rows: int) -> DataConfig:

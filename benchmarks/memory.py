@@ -17,7 +17,7 @@ from orchestrator.training.trainer import Trainer
 
 def one_epoch(prepared: Path) -> Timing:
     began = time.perf_counter()
-    Trainer(TrialSettings(), load(prepared), range(5)).train_epoch()
+    Trainer(TrialSettings(), load(prepared, times=False), range(5)).train_epoch()
     return Timing(
         [(time.perf_counter() - began) / 5], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     )

@@ -63,7 +63,13 @@ PEERS: dict[str, Script] = {"pandas": with_pandas, "pandas ':'": partial(with_pa
 
 
 def measure(script: Script, source: Path, output: Path) -> tuple[float, int]:
-    for module in ("pandas", "pyarrow.parquet", "data_pipeline.build", "data_pipeline.prepare", "clevercsv"):
+    for module in (
+        "pandas",
+        "pyarrow.parquet",
+        "data_pipeline.stages.pipeline",
+        "data_pipeline.prepare",
+        "clevercsv",
+    ):
         import_module(module)
     began = time.perf_counter()
     script(source, output)

@@ -16,12 +16,9 @@ from benchmarks.inputs import source
 from data_pipeline.load import load, load_labels
 from data_pipeline.prepare import prepare
 from orchestrator.config import load_config
-from orchestrator.serving.building import log_of
-from orchestrator.serving.recommender import Recommender
+from orchestrator.evaluation.timelines import Merged, training_data
+from orchestrator.serving.recommender import Fitted, Recommender
 from orchestrator.serving.refit import with_all_events
-from orchestrator.serving.saved import CPU
-from orchestrator.training.ranking import Histories, encode
-from orchestrator.training.stack import make_scorer
 from orchestrator.training.trainer import Trainer
 
 K, QUERIES = 10, 200
@@ -29,11 +26,12 @@ K, QUERIES = 10, 200
 
 def loaded_model(size: str) -> Recommender:
     folder = prepare(source(size))
-    data, labels = with_all_events(load(folder)), load_labels(folder)
+    data, labels = with_all_events(load(folder, times=False)), load_labels(folder)
     settings = load_config("best", ["train.epochs=1", "train.batches=2"]).variants["pinsage"]
     weights = safetensors.torch.load(Trainer(settings, data, [1]).train_epoch()[-1].weights)
-    scorer = make_scorer(settings, weights, CPU)
-    return Recommender(settings, labels, log_of(data), data.repeats, scorer, "", weights["users"])
+    return Recommender(
+        Fitted(settings, training_data(data), weights, {}), labels, Merged(data).before(None), ""
+    )
 
 
 def with_pytorch(model: Recommender) -> pd.DataFrame:
@@ -57,14 +55,15 @@ def run(size: str) -> list[Comparison]:
     rows = np.random.default_rng(0).integers(len(labels.users), size=QUERIES)
     users = [labels.users[row] for row in rows]
     histories = [[labels.items[at] for at in log.items[log.first[row] : log.end[row]]] for row in rows]
-    everyone = Histories(log.items, log.first, log.end)
 
     def each(question: str, ask: Callable, subjects: list) -> Comparison:
         return compare(f"{question}, {size}", lambda: list(map(ask, subjects)), units=(QUERIES, 1))
 
     results = [
         each("recommend: a list of items", model.for_items, histories),
-        compare(f"encode all users, {size}", lambda: encode(model.scorer, everyone), rounds=1, warm_up=False),
+        compare(
+            f"encode all users, {size}", lambda: model.scorer.encode(model.everyone), rounds=1, warm_up=False
+        ),
         compare(
             f"recommend: all encoded users, {size}", model.for_users, lambda: with_pytorch(model), "PyTorch"
         ),

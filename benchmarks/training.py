@@ -10,10 +10,10 @@ import yaml
 from benchmarks.dgl_peer import Peer
 from benchmarks.harness import Comparison, compare
 from benchmarks.inputs import dataset
-from orchestrator.training.assembly import interactions
-from orchestrator.training.evaluation import Evaluator
+from models.graph.scorer import GraphScorer
+from orchestrator.evaluation.evaluator import Evaluator
+from orchestrator.evaluation.timelines import training_data
 from orchestrator.training.settings import TrialSettings
-from orchestrator.training.stack import make_scorer
 from orchestrator.training.trainer import Trainer
 from sampling.neighborhoods import Level, Step
 
@@ -61,10 +61,10 @@ def repeats_for(seconds: float, once) -> int:
 
 def our_steps(settings: TrialSettings, size: str, seeds: int):
     """A function that trains for about half a second, sampling included, and its number of steps."""
-    stack = Trainer(settings, dataset(size), range(seeds)).stack
-    stack.steps = 10
-    stack.steps *= repeats_for(0.5, lambda: stack.train(1))
-    return lambda: stack.train(1), stack.steps * seeds
+    learner = Trainer(settings, dataset(size), range(seeds)).learner
+    learner.steps = 10
+    learner.steps *= repeats_for(0.5, lambda: learner.train(1))
+    return lambda: learner.train(1), learner.steps * seeds
 
 
 def peer_steps(settings: TrialSettings, size: str):
@@ -101,7 +101,7 @@ def catalogue(size: str) -> Iterator[Comparison]:
 def walks(size: str) -> Iterator[Comparison]:
     """Per item, for as many items at once as a step of Table 5.6 asks for at its second layer."""
     settings, data, rng = settings_of(WALK), dataset(size), np.random.default_rng(0)
-    sampler, peer = settings.sampler.build(interactions(data)), Peer(settings, data).walks
+    sampler, peer = settings.sampler.build(training_data(data).events), Peer(settings, data).walks
     sampler.begin_epoch(1, 1)
     batches = [rng.permutation(data.n_items)[:350] for _ in range(100)]
     levels, keys = (
@@ -124,8 +124,8 @@ def walks(size: str) -> Iterator[Comparison]:
 def evaluation(size: str) -> Iterator[Comparison]:
     """The peer ranks blocks of users by matmul, mask and count, and takes the top 10 for coverage."""
     settings, data = TrialSettings(), dataset(size)
-    vectors, events = torch.randn(data.n_items, 16), interactions(data)
-    evaluator, start = Evaluator(settings.evaluate, data, 1), torch.from_numpy(events.user_start)
+    vectors, events = torch.randn(data.n_items, 16), training_data(data).events
+    evaluator, start = Evaluator(settings.evaluate, data.without_times()), torch.from_numpy(events.user_start)
     seen_by, seen = torch.from_numpy(events.user).long(), torch.from_numpy(events.item).long()
     last, bias = seen[start[1:] - 1], vectors.square().sum(dim=1) / -2
 
@@ -145,7 +145,7 @@ def evaluation(size: str) -> Iterator[Comparison]:
             asking = target
 
     def ours():
-        evaluator(make_scorer(settings, {"vectors": vectors}, torch.device("cpu")))
+        evaluator(GraphScorer(settings.model, settings.recipe, {"vectors": vectors}, "cpu"))
 
     big = size == "large"
     yield compare(f"evaluation, {size}", ours, theirs, "PyTorch", rounds=1 if big else 5, warm_up=not big)

@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from data_pipeline.places import NAMED, check_exists, is_url, local_matches, without_logins
+from data_pipeline.sources.locations import NAMED, check_exists, is_url, local_matches, without_logins
 
 FeatureKind = Literal["category", "tags", "text", "number", "vector"]
 

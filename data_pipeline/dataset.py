@@ -1,10 +1,13 @@
 """A prepared data set in memory: plain arrays that all trials share read-only."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -13,9 +16,15 @@ class Events:
 
     user: NDArray[np.int32]
     item: NDArray[np.int32]
+    time: NDArray[np.int64] | None = None
+    """Nanoseconds since 1970, unless they were not loaded."""
 
     def __len__(self) -> int:
         return len(self.user)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Events":
+        columns: dict[str, Any] = {name: each[rows] for name, each in vars(self).items() if each is not None}
+        return Events(**columns)
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,17 @@ class Tokens:
     size: int
     """Tokens lie in `range(size)`."""
 
+    def matrix(self) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        count = np.diff(self.start)
+        parts = np.repeat(1 / count.clip(1), count), self.token, self.start
+        return csr_array(parts, shape=(len(count), self.size), copy=True)
+
+    def take(self, rows: np.ndarray) -> "Tokens":
+        taken = self.matrix()[rows]
+        return Tokens(self.name, taken.indptr.astype(np.int64), taken.indices.astype(np.int32), self.size)
+
 
 @dataclass(frozen=True)
 class Numbers:
@@ -35,6 +55,14 @@ class Numbers:
 
     name: str
     values: NDArray[np.float32]
+
+    def matrix(self) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        return csr_array(self.values)
+
+    def take(self, rows: np.ndarray) -> "Numbers":
+        return Numbers(self.name, self.values[rows])
 
 
 Feature = Tokens | Numbers
@@ -54,3 +82,24 @@ class Dataset:
     repeats: bool
     """Whether a user can have an item twice. If so, the history is not masked in rankings."""
     manifest: dict[str, Any]
+
+    def without_times(self) -> Self:
+        train, val, test = (replace(events, time=None) for events in (self.train, self.val, self.test))
+        return replace(self, train=train, val=val, test=test)
+
+    def sample(self, most_users: int, most_items: int) -> "Dataset":
+        """The commonest items and some of their users, numbered anew."""
+        items = np.sort(np.argsort(-np.bincount(self.train.item, minlength=self.n_items))[:most_items])
+        users = np.unique(self.train.user[np.isin(self.train.item, items)])
+        users = users[:: -(-len(users) // most_users)]
+        splits = []
+        for events in self.train, self.val, self.test:
+            kept = events[np.isin(events.user, users) & np.isin(events.item, items)]
+            user, item = np.searchsorted(users, kept.user), np.searchsorted(items, kept.item)
+            splits.append(replace(kept, user=user.astype(np.int32), item=item.astype(np.int32)))
+        train, val, test = splits
+        of_items = tuple(feature.take(items) for feature in self.item_features)
+        of_users = tuple(feature.take(users) for feature in self.user_features)
+        return Dataset(
+            len(users), len(items), train, val, test, of_items, of_users, self.repeats, self.manifest
+        )

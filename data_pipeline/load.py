@@ -15,7 +15,7 @@ from data_pipeline.dataset import Dataset, Events, Feature, Numbers, Tokens
 from data_pipeline.errors import DataError
 
 if TYPE_CHECKING:
-    from data_pipeline.features import Encoder
+    from data_pipeline.features.encoding import FeatureEncoder
 
 FORMAT_VERSION = 1
 PARTS = ("train", "val", "test")
@@ -30,10 +30,11 @@ class Labels(NamedTuple):
     """Empty where an item has none."""
 
 
-def load(path: Path | str) -> Dataset:
+def load(path: Path | str, times: bool = True) -> Dataset:
+    """Leaving out the `times` halves the memory."""
     path = Path(path)
     with _opened(path) as manifest:
-        train, val, test = (_events(path / part, manifest["rows"][part]) for part in PARTS)
+        train, val, test = (_events(path / part, manifest["rows"][part], times) for part in PARTS)
         items, users = (_features(path, role, manifest["features"][role]) for role in ("item", "user"))
         repeats = manifest["repeats"] == "keep"
         return Dataset(
@@ -49,13 +50,15 @@ def load_labels(path: Path | str) -> Labels:
     return Labels(users["id"].to_pylist(), items["id"].to_pylist(), items["label"].to_pylist())
 
 
-def load_encoders(path: Path | str, role: Literal["item", "user"] = "item") -> tuple["Encoder", ...]:
+def load_encoders(path: Path | str, role: Literal["item", "user"] = "item") -> tuple["FeatureEncoder", ...]:
     """For `features.encode_rows`: the vocabularies and scales, in the order of the data set's features."""
-    from data_pipeline.features import Encoder
+    from data_pipeline.features.encoding import FeatureEncoder
 
     path = Path(path)
     with _opened(path):
-        return tuple(Encoder(**fields) for fields in json.loads((path / "encoders.json").read_bytes())[role])
+        return tuple(
+            FeatureEncoder(**fields) for fields in json.loads((path / "encoders.json").read_bytes())[role]
+        )
 
 
 def load_manifest(path: Path | str) -> dict[str, Any]:
@@ -92,15 +95,17 @@ def _opened(path: Path) -> Iterator[dict[str, Any]]:
         raise DataError(f"{path} is damaged ({error}). Delete it and prepare it again.") from None
 
 
-def _events(folder: Path, rows: int) -> Events:
-    user, item = np.empty(rows, np.int32), np.empty(rows, np.int32)
+def _events(folder: Path, rows: int, times: bool) -> Events:
+    kinds = {"user": "i4", "item": "i4"} | ({"time": "i8"} if times else {})
+    columns: dict[str, Any] = {name: np.empty(rows, kind) for name, kind in kinds.items()}
     filled = 0
-    for users, items in batches(folder, ["user", "item"]):
-        user[filled : filled + len(users)], item[filled : filled + len(users)] = users, items
-        filled += len(users)
+    for batch in batches(folder, list(columns)):
+        for column, values in zip(columns.values(), batch, strict=True):
+            column[filled : filled + len(values)] = values
+        filled += len(batch[0])
     if filled != rows:
         raise ValueError(f"{folder.name} has {filled:,} rows instead of {rows:,}")
-    return Events(user, item)
+    return Events(**columns)
 
 
 def _features(path: Path, role: str, described: list[dict[str, Any]]) -> tuple[Feature, ...]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from data_pipeline import files, places
+from data_pipeline.atomic import replacing, scratch_beside
 from data_pipeline.config import DataConfig
 from data_pipeline.errors import DataError, listed
+from data_pipeline.sources import files, locations
 
 if TYPE_CHECKING:
-    from data_pipeline.build import Sizes
+    from data_pipeline.stages.pipeline import Sizes
 
 REVISION = 1
 """Raise this when the same input would give another result, so that cached sets are prepared again."""
@@ -53,8 +53,8 @@ def prepare(config: DataConfig, output: Path | None = None, sizes: "Sizes | None
 
 def cached(config: DataConfig) -> Path | None:
     """What `prepare` would return, if that is known to take no work and no download."""
-    remote = any(map(places.is_url, config.locations().values()))
-    if remote or (config.source in places.NAMED and not files.named_copy(config.source)):
+    remote = any(map(locations.is_url, config.locations().values()))
+    if remote or (config.source in locations.NAMED and not files.named_copy(config.source)):
         return None
     recipe, folder = _plan(config, find_sources(config), None)
     return folder if _recipe(folder) == recipe else None
@@ -63,7 +63,7 @@ def cached(config: DataConfig) -> Path | None:
 def find_sources(config: DataConfig) -> dict[str, list[files.File]]:
     """The files behind each key of the config, downloaded if need be."""
     found = {key: files.find(key, location) for key, location in config.locations().items()}
-    if config.source in places.NAMED:
+    if config.source in locations.NAMED:
         found["source"] = files.find_named(config.source)
     return found
 
@@ -73,7 +73,7 @@ def _plan(config: DataConfig, found: dict[str, list[files.File]], output: Path |
     settings = config.model_dump(mode="json", exclude={"scheduler"})
     stamps = {key: [file.stamp for file in each] for key, each in found.items()}
     recipe = hashlib.sha256(json.dumps([REVISION, settings, stamps]).encode()).hexdigest()[:24]
-    return recipe, Path(output or places.cache_folder() / "prepared" / recipe).expanduser().resolve()
+    return recipe, Path(output or locations.cache_folder() / "prepared" / recipe).expanduser().resolve()
 
 
 @contextmanager
@@ -106,22 +106,13 @@ def _check_replaceable(folder: Path) -> None:
 def _write(
     config: DataConfig, found: dict[str, list[files.File]], folder: Path, recipe: str, sizes: "Sizes | None"
 ) -> None:
-    from data_pipeline.build import Sizes, build
+    from data_pipeline.stages.pipeline import Sizes, build
 
     if any(Path(file.path).is_relative_to(folder) for each in found.values() for file in each):
         raise DataError(f"{folder} holds the source itself. Name another folder for the prepared data.")
-    work = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(work, ignore_errors=True)  # left by a run that was killed
-    try:
-        for name in ("new", "scratch"):
-            (work / name).mkdir(parents=True)
-        manifest = build(config, found, work / "new", work / "scratch", sizes or Sizes())
-        (work / "new" / "manifest.json").write_text(
-            json.dumps(manifest | {"recipe": recipe}, indent=2) + "\n"
-        )
+    with replacing(folder) as new, scratch_beside(folder) as scratch:
+        new.mkdir()
+        scratch.mkdir()
+        manifest = build(config, found, new, scratch, sizes or Sizes())
+        (new / "manifest.json").write_text(json.dumps(manifest | {"recipe": recipe}, indent=2) + "\n")
         _check_replaceable(folder)
-        if folder.exists():
-            folder.rename(work / "old")
-        (work / "new").rename(folder)
-    finally:
-        shutil.rmtree(work, ignore_errors=True)

@@ -1,1 +1,1 @@
-"""Inputs, layers, encoders, queries, losses and counting baselines."""
+"""Models. `base` says what one is, `config` lists them, and each family has a folder."""

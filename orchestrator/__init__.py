@@ -1,15 +1,25 @@
-"""Runs sweeps. `run_sweep` is the way in from Python."""
+"""pinsweep from Python. Each name is imported when it is first used, so importing this changes nothing."""
 
+from importlib import import_module
 from typing import Any
 
-from orchestrator.siblings import prefer_own_packages
-
-prefer_own_packages()
+_HOMES = {
+    "run_sweep": "sweep.driver",
+    "load_sweep": "results",
+    "load_model": "serving",
+    "load_splits": "frames",
+    "load_results": "frames",
+    "load_curves": "frames",
+    "load_user_scores": "frames",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "run_sweep":
-        from orchestrator.driver import run_sweep
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module(f"{__name__}.packages").share_names()
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
-        return run_sweep
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -5,7 +5,7 @@ import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from data_pipeline.places import without_logins
+from data_pipeline.sources.locations import without_logins
 
 HIDDEN = "***"
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import psutil
@@ -12,8 +12,12 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from orchestrator.errors import UserError
+from orchestrator.training.settings import TrialSettings
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from models.base import Traits
+
+FORMAT_VERSION = 2
 
 PLAN = "sweep.json"
 RECORD = "record.json"
@@ -33,7 +37,7 @@ class Trial:
     seed: int
     identity: str
     """The hash of what decides the figures. Trials that must give the same figures, such as the seeds of a
-    counting baseline, share it and are computed once."""
+    model that draws nothing, share it and are computed once."""
     folder: Path
     status: Status
     params: dict[str, Any] = field(default_factory=dict)
@@ -93,6 +97,9 @@ class Sweep:
     """The resolved config, without credentials."""
     variants: dict[str, dict[str, Any]]
     """Each variant's settings, the reference first. A searched variant appears once it has a winner."""
+    traits: dict[str, "Traits"]
+    code: dict[str, dict[str, str]]
+    """For each variant, a hash of each source file of its plug-ins. Format 1 did not keep these."""
     seeds: list[int]
     manifest: dict[str, Any]
     versions: dict[str, str]
@@ -125,9 +132,20 @@ def load_sweep(folder: str | Path) -> Sweep:
     return Sweep(
         folder=folder,
         **{key: plan[key] for key in ("id", "name", "config", "variants", "seeds", "manifest", "versions")},
+        traits=_traits(plan),
+        code=plan.get("code", {}),
         trials=[_load_trial(folder, entry) for entry in plan["trials"]],
         candidates=[_load_trial(folder, entry) for entry in plan["candidates"]],
     )
+
+
+def _traits(plan: dict[str, Any]) -> dict[str, "Traits"]:
+    from models.base import Traits
+
+    if "traits" in plan:
+        return {name: Traits(**traits) for name, traits in plan["traits"].items()}
+    # Format 1 had only models whose settings tell their traits.
+    return {name: TrialSettings.from_stored(stored).traits for name, stored in plan["variants"].items()}
 
 
 def trial_folder(folder: Path, identity: str) -> Path:
@@ -135,7 +153,8 @@ def trial_folder(folder: Path, identity: str) -> Path:
 
 
 def data_folder(folder: Path, manifest: dict[str, Any]) -> Path:
-    return folder / "data" / manifest["fingerprint"][:16]
+    times = f"-{manifest['times']}" if "times" in manifest else ""
+    return folder / "data" / (manifest["fingerprint"][:16] + times)
 
 
 def held_out_file(folder: Path, manifest: dict[str, Any]) -> Path:
@@ -148,6 +167,10 @@ def read_plan(folder: Path) -> dict[str, Any] | None:
 
 def read_record(trial: Path) -> dict[str, Any] | None:
     return read_versioned(trial / RECORD, "Delete it and run the sweep again to redo that trial.")
+
+
+def versioned(content: dict[str, Any]) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, default=np.generic.item)
 
 
 def read_versioned(path: Path, remedy: str) -> dict[str, Any] | None:

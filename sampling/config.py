@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 if TYPE_CHECKING:
     from sampling.graph import Interactions
@@ -19,23 +20,75 @@ ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 Relation = Literal["cointeracted", "next", "previous"]
 
 
+_STORED = "stored"
+
+
+@dataclass(frozen=True)
+class Added:
+    """Marks a key that is newer than its section's first release: `Annotated[int, Added(0)]`."""
+
+    released: Any
+    """The value that gives what the section did without the key."""
+
+
 class Config(BaseModel):
     """Frozen settings that refuse unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
+    uses_dgl: ClassVar[bool] = False
 
-class Plugin(Config):
+    def stored(self) -> dict[str, Any]:
+        """These settings as JSON. An added key is left out while it has its released value, so that an
+        upgrade changes no trial's name."""
+        values = self.model_dump(mode="json")
+        released = self._released()
+        for key, value in self:
+            if isinstance(value, Config):
+                values[key] = value.stored()
+            if key in released and value == released[key]:
+                del values[key]
+        return values
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        """What this or an earlier release stored, with the meaning that it had."""
+        return cls.model_validate(stored, context=_STORED)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_released(cls, raw: Any, info: ValidationInfo) -> Any:
+        return cls._released() | raw if info.context == _STORED and isinstance(raw, dict) else raw
+
+    @classmethod
+    def _released(cls) -> dict[str, Any]:
+        marks = ((key, mark) for key, field in cls.model_fields.items() for mark in field.metadata)
+        return {key: mark.released for key, mark in marks if isinstance(mark, Added)}
+
+
+class UserClass(Config):
     """A user's own class."""
 
-    name: Literal["plugin"] = "plugin"
     path: ImportPath = Field(description="The class, as `module:Class`.")
     options: dict[str, JsonValue] = Field({}, description="Keyword arguments for the class.")
 
-    def create(self, first: object) -> Any:
+    @field_validator("path", mode="before")
+    @classmethod
+    def _named(cls, path: Any) -> Any:
+        """From Python, the class itself will do."""
+        return f"{path.__module__}:{path.__qualname__}" if isinstance(path, type) else path
+
+    def resolve(self) -> Any:
         from pkgutil import resolve_name
 
-        return resolve_name(self.path)(first, **self.options)
+        return resolve_name(self.path)
+
+
+class Plugin(UserClass):
+    name: Literal["plugin"] = "plugin"
+
+    def create(self, first: object) -> Any:
+        return self.resolve()(first, **self.options)
 
 
 class AdaptiveRestart(Config):
@@ -60,6 +113,11 @@ class SamplerConfig(Config):
     reweighted: ClassVar[bool] = False
     """Whether the sample is only right for a weighted sum."""
     stackable: ClassVar[bool] = False
+
+    @property
+    def n_relations(self) -> int:
+        """How many neighbourhoods each node has."""
+        return 1
 
     def build(self, data: Interactions) -> Sampler:
         raise NotImplementedError
@@ -106,8 +164,12 @@ class WalkConfig(ItemWalks):
             raise ValueError("relations names a graph twice. List each once.")
         return self
 
+    @property
+    def n_relations(self) -> int:
+        return len(self.relations)
+
     def build(self, data: Interactions) -> Sampler:
-        from sampling.walk_sampler import WalkSampler
+        from sampling.samplers.pinsage import WalkSampler
 
         return WalkSampler(self, data)
 
@@ -115,12 +177,13 @@ class WalkConfig(ItemWalks):
 class DGLSamplerConfig(ItemWalks):
     """DGL's own PinSAGESampler. A restart ends a walk."""
 
+    uses_dgl = True
     name: Literal["dgl"] = "dgl"
     walks: WalkCount = Field(20, description="Walks from each item.")
     restart: Probability = Field(0.5, description="Chance that a walk ends before each step but the first.")
 
     def build(self, data: Interactions) -> Sampler:
-        from sampling.dgl_adapter import DGLSampler
+        from sampling.samplers.dgl import DGLSampler
 
         return DGLSampler(self, data)
 
@@ -134,7 +197,7 @@ class UniformConfig(SamplerConfig):
     neighbors: Fanout = Field(10, description="Neighbours drawn for each node.")
 
     def build(self, data: Interactions) -> Sampler:
-        from sampling.nodewise import UniformSampler
+        from sampling.samplers.nodewise import UniformSampler
 
         return UniformSampler(data.graph, self.neighbors)
 
@@ -145,7 +208,7 @@ class FullConfig(SamplerConfig):
     name: Literal["full"] = "full"
 
     def build(self, data: Interactions) -> Sampler:
-        from sampling.nodewise import FullSampler
+        from sampling.samplers.nodewise import FullSampler
 
         return FullSampler(data.graph)
 
@@ -158,7 +221,7 @@ class LayerwiseConfig(SamplerConfig):
     nodes: int = Field(512, ge=1, le=10_000_000, description="Draws for each layer.")
 
     def build(self, data: Interactions) -> Sampler:
-        from sampling.layerwise import FastGCNSampler, LadiesSampler
+        from sampling.samplers.layerwise import FastGCNSampler, LadiesSampler
 
         return (FastGCNSampler if self.name == "fastgcn" else LadiesSampler)(data.graph, self.nodes)
 
@@ -171,7 +234,7 @@ class SaintConfig(SamplerConfig):
     nodes: Count = Field(1024, description="Expected nodes in the subgraph, beside the batch's own.")
 
     def build(self, data: Interactions) -> Sampler:
-        from sampling.subgraph import SaintSampler
+        from sampling.samplers.subgraph import SaintSampler
 
         return SaintSampler(data.graph, self.nodes)
 
@@ -184,7 +247,7 @@ class ClusterConfig(SamplerConfig):
     merge: Count = Field(2, description="Parts that are merged into one subgraph at each step.")
 
     def build(self, data: Interactions) -> Sampler:
-        from sampling.subgraph import ClusterSampler
+        from sampling.samplers.subgraph import ClusterSampler
 
         return ClusterSampler(data.graph, self.clusters, self.merge)
 
@@ -196,7 +259,7 @@ class PluginSamplerConfig(Plugin, SamplerConfig):
     bounded = True
 
     def build(self, data: Interactions) -> Sampler:
-        from sampling.nodewise import PluginSampler
+        from sampling.samplers.nodewise import PluginSampler
 
         return PluginSampler(self.create(data), data.n_items)
 

@@ -10,7 +10,7 @@ from numba import njit, uint32
 from numpy.typing import NDArray
 
 from sampling.graph import Ids
-from sampling.streams import Keys, draw, fraction
+from sampling.rng import Keys, draw, fraction
 
 Weights = NDArray[np.float32]
 Bounds = NDArray[np.int64]

@@ -7,12 +7,14 @@ Without a prepared data set it makes a random one. `--device cpu` runs the GPU's
 import argparse
 import sys
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 
 from data_pipeline.dataset import Dataset, Events
 from data_pipeline.load import load
+from models.ops import without_kernels
 from orchestrator.training.settings import TrialSettings
 from orchestrator.training.trainer import Trainer
 
@@ -44,11 +46,12 @@ def random_data(users: int = 1000, items: int = 2000, each: int = 50) -> Dataset
 def run(settings: TrialSettings, data: Dataset, device: str, kernels: bool) -> tuple[np.ndarray, float]:
     """The first epoch's loss and MRR for each seed, and the second epoch's seconds per step and seed."""
     seeds = range(5 if settings.stackable else 1)
-    trainer = Trainer(settings, data, seeds, device, kernels=kernels)
+    with nullcontext() if kernels else without_kernels():
+        trainer = Trainer(settings, data, seeds, device)
     figures = [(epoch.values["loss"], epoch.values["val_mrr"]) for epoch in trainer.train_epoch()]
     began = time.perf_counter()
     trainer.train_epoch()
-    return np.array(figures), (time.perf_counter() - began) / trainer.stack.steps / len(seeds)
+    return np.array(figures), (time.perf_counter() - began) / trainer.learner.steps / len(seeds)
 
 
 def main() -> int:

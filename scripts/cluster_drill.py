@@ -24,8 +24,7 @@ import requests
 import s3fs
 from drill_checks import check_mlflow, check_same_figures, ray_workers
 
-from orchestrator.plugins import PACKAGES
-from orchestrator.siblings import ROOT
+from orchestrator.packages import PACKAGES, ROOT
 from orchestrator.tracking.location import environment
 
 SERVERS, HEAD, WORKERS = "10.77.0.1", "10.77.0.2", ("10.77.0.3", "10.77.0.4")

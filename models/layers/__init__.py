@@ -1,1 +1,2 @@
-"""One file for each layer: `forward(h, block)` turns source rows into target rows."""
+"""One file for each graph layer, whose `forward(h, block)` turns source rows into target rows, and the
+layers that read a history."""

@@ -3,7 +3,7 @@ from functools import reduce
 import torch
 from torch import Tensor, nn
 
-from models.block import Block, Dense
+from models.graph.block import Block, Dense
 
 
 class GATLayer(nn.Module):

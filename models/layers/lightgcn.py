@@ -1,6 +1,6 @@
 from torch import Tensor, nn
 
-from models.block import Block
+from models.graph.block import Block
 
 
 class LightGCNLayer(nn.Module):

@@ -1,6 +1,6 @@
 from torch import Tensor, nn
 
-from models.block import Block, Dense
+from models.graph.block import Block, Dense
 
 
 class PinSAGELayer(nn.Module):

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from models.block import Block, Dense
+from models.graph.block import Block, Dense
 
 
 class SAGELayer(nn.Module):

@@ -7,13 +7,12 @@ from importlib.metadata import version
 
 import ray
 
+from orchestrator.cluster import compat
 from orchestrator.config.schema import Resources
 from orchestrator.errors import UserError
 
 MOST_WORKERS = 256
 MOST_PER_GPU = 4
-STACK_ON_CPU = 5
-STACK_ON_GPU = 16
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def machines(private: bool) -> list[Machine]:
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
         cpu_only = version("torch").endswith("+cpu")
         return [Machine(min(each.cpus, allowed), 0 if cpu_only else each.gpus) for each in live]
-    scaling = ray._private.state.state.get_cluster_config()
+    scaling = compat.cluster_config()
     possible = [
         Machine(group.resources.get("CPU", 0), group.resources.get("GPU", 0))
         for group in (scaling.node_group_configs if scaling else ())
@@ -79,8 +78,7 @@ def allocate(resources: Resources, nodes: list[Machine], trials: int) -> Allocat
     workers = min(sum(node.fits(cpus, gpus) for node in usable), MOST_WORKERS, max(trials, 1))
     if resources.concurrent != "auto":
         workers = min(workers, resources.concurrent)
-    stack = (STACK_ON_GPU if gpus else STACK_ON_CPU) if resources.stack == "auto" else resources.stack
-    return Allocation(cpus, gpus, workers, stack)
+    return Allocation(cpus, gpus, workers, resources.most_stacked(gpus > 0))
 
 
 def _share(trials: int, cards: int, by_cpu: int) -> float:

@@ -16,33 +16,17 @@ from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import ray_constants
-from ray._private.node import Node
 
-from orchestrator.bundle import copy_code
+from orchestrator.cluster import compat
+from orchestrator.cluster.submit.bundle import copy_code
 from orchestrator.cluster.variables import variables
 from orchestrator.config import SweepConfig
 from orchestrator.credentials import redact
 from orchestrator.errors import UserError
-from orchestrator.signals import deferred, shielding_children
+from orchestrator.sweep.signals import deferred, shielding_children
 
 # Ray remembers the first token that a process uses.
 _TOKEN = secrets.token_hex(32)
-_UNUSED_SERVICES: dict[str, Any] = dict.fromkeys(
-    ("start_api_server", "start_monitor", "start_log_monitor"), lambda *_, **__: None
-)
-_FRUGAL = {
-    "enable_metrics_collection": False,
-    "enable_worker_prestart": False,
-    "prestart_worker_first_driver": False,
-    "event_stats": False,
-    "task_events_report_interval_ms": 0,
-    "debug_dump_period_milliseconds": 0,
-    "raylet_report_resources_period_milliseconds": 500,
-    "raylet_check_gc_period_milliseconds": 5000,
-    "object_manager_timer_freq_ms": 1000,
-}
-"""On one node these timers and reports only take CPU from the trials."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +65,7 @@ def private_ray(**resources: Any) -> Iterator[None]:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(_scratch_folder()))
         stack.enter_context(variables(**environment))
-        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(compat.replaced(compat.LOOPBACK))
         # Without this file in its home folder, Ray asks cloud metadata services where it is running.
         (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         services: set[psutil.Process] = set()
@@ -91,19 +75,10 @@ def private_ray(**resources: Any) -> Iterator[None]:
             deferred(),
             shielding_children(),
             variables(HOME=str(scratch)),
-            # `ray.init` has no option to leave out these services, or the web server of its agent.
-            # Should the names change, they merely start.
-            patch.multiple(Node, create=True, **_UNUSED_SERVICES),
-            patch("ray._private.utils.get_dashboard_dependency_error", ImportError, create=True),
+            compat.replaced(compat.UNUSED_SERVICES),
         ):
             try:
-                _init(
-                    "local",
-                    include_dashboard=False,
-                    _temp_dir=str(scratch),
-                    _system_config=dict(_FRUGAL),
-                    **resources,
-                )
+                _init("local", include_dashboard=False, **compat.local_options(scratch), **resources)
             finally:
                 services |= set(psutil.Process().children()) - others
         with _janitor(services, scratch):
@@ -111,13 +86,7 @@ def private_ray(**resources: Any) -> Iterator[None]:
 
 
 def _init(address: str, **options: Any) -> None:
-    with (
-        # That thread prints pages of Ray's logs when a worker dies, which the sweep reports in a line.
-        patch("ray._private.worker.listen_error_messages", lambda *_: None, create=True),
-        # Ray's handlers would end this process on SIGTERM, before it has cleaned up.
-        patch("ray._private.utils.set_sigterm_handler", lambda *_: None, create=True),
-        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True, create=True),
-    ):
+    with compat.replaced(compat.QUIET):
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
 
 

@@ -8,7 +8,7 @@ import ray
 from ray import tune
 
 from data_pipeline.dataset import Dataset
-from orchestrator.worker import Place, Worker
+from orchestrator.sweep.worker import Place, Worker
 
 T = TypeVar("T")
 

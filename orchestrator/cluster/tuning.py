@@ -1,4 +1,4 @@
-"""Has Ray Tune run an agenda. Tune places, reuses and watches the workers; the agenda decides the rest."""
+"""Runs the scheduler's jobs on Ray Tune, which places, reuses and watches the workers."""
 
 import logging
 import sys
@@ -16,13 +16,13 @@ from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup
 
 from data_pipeline.dataset import Dataset
-from orchestrator.agenda import Agenda
 from orchestrator.cluster.capacity import Allocation, machines
 from orchestrator.cluster.session import Session
 from orchestrator.cluster.trainable import Parcel, Trainable, cause_of_death
 from orchestrator.cluster.variables import variables
 from orchestrator.errors import UserError
-from orchestrator.worker import Place
+from orchestrator.sweep.scheduler import Scheduler
+from orchestrator.sweep.worker import Place
 
 T = TypeVar("T")
 
@@ -52,14 +52,14 @@ def _guarded(action: Callable[..., T], *arguments: Any) -> T:
 
 
 class _Jobs(Searcher):
-    def __init__(self, agenda: Agenda) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
         super().__init__()
-        self._agenda = agenda
+        self._scheduler = scheduler
 
     def suggest(self, trial_id: str) -> Any:
-        if job := _guarded(self._agenda.start, trial_id):
+        if job := _guarded(self._scheduler.start, trial_id):
             return {"job": Parcel(job)}
-        return Searcher.FINISHED if self._agenda.over else None
+        return Searcher.FINISHED if self._scheduler.over else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -69,19 +69,19 @@ class _Jobs(Searcher):
 
 
 class _Reports(FIFOScheduler):
-    def __init__(self, agenda: Agenda) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
         super().__init__()
-        self._agenda = agenda
+        self._scheduler = scheduler
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         trial.config["job"].discard()
-        goes_on = _guarded(self._agenda.deliver, trial.trial_id, result["report"].take())
+        goes_on = _guarded(self._scheduler.deliver, trial.trial_id, result["report"].take())
         return self.CONTINUE if goes_on else self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         trial.config["job"].discard()
         error = trial.get_pickled_error() or trial.get_error()
-        _guarded(self._agenda.lose, trial.trial_id, cause_of_death(error), str(error))
+        _guarded(self._scheduler.lose, trial.trial_id, cause_of_death(error), str(error))
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -112,23 +112,23 @@ class _Watch(tune.Callback):
         return {}
 
 
-def run_agenda(
-    agenda: Agenda,
+def run_on_tune(
+    scheduler: Scheduler,
     data: Dataset,
     place: Place,
     allocation: Allocation,
     session: Session,
     say: Callable[[str], None],
 ) -> None:
-    agenda.use(allocation.workers, allocation.stack)
+    scheduler.use(allocation.workers, allocation.stack)
     settings = {**_SETTINGS, "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.workers)}
     with variables(**settings), tempfile.TemporaryDirectory() as storage, _silenced(), _released():
         try:
             tune.run(
                 tune.with_parameters(Trainable, data=data, place=place, home=session.home),
                 name="pinsweep",
-                search_alg=_Jobs(agenda),
-                scheduler=_Reports(agenda),
+                search_alg=_Jobs(scheduler),
+                scheduler=_Reports(scheduler),
                 callbacks=[_Watch(allocation, session, say)],
                 num_samples=sys.maxsize,
                 resources_per_trial={"cpu": allocation.cpus, "gpu": allocation.gpus},
@@ -144,7 +144,7 @@ def run_agenda(
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """The agenda reports each fault in its own words."""
+    """The scheduler reports each fault in its own words."""
     loggers = [logging.getLogger(name) for name in ("ray.tune", "ray.air", "ray.train")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:

@@ -1,1 +1,5 @@
-"""One module per command of the command line."""
+"""The command line: `app`, and a module for each command."""
+
+from orchestrator.packages import prefer_own_packages
+
+prefer_own_packages()

@@ -32,6 +32,6 @@ def export(
     )
     for path in export_model(model, output):
         typer.echo(f"Wrote {path}")
-    if model.settings.deterministic:
-        typer.echo("A counting baseline has no vectors. For those, export a trained --variant.")
+    if not model.settings.traits.vectors:
+        typer.echo("This model has no vectors. For those, export another --variant.")
     typer.echo(f"Serve it: mlflow models serve --env-manager local -m {shlex.quote(str(output / MODEL))}")

@@ -24,6 +24,6 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
 ) -> None:
     """Check your own data and write a commented config that is ready to sweep."""
-    from orchestrator.starter import write_starter
+    from orchestrator.config.template import write_starter
 
     typer.echo("\n".join(write_starter(source, items, users, overrides or [], output, force)))

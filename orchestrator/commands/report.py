@@ -26,9 +26,9 @@ def report(
     """Rebuild the verdicts, report.html and the tables and figures for papers, without training."""
     from rich.console import Console
 
-    from orchestrator.report.page import page_path, write_page
+    from orchestrator.report.page.render import page_path, write_page
     from orchestrator.report.study import load_study
-    from orchestrator.report.summary import print_verdicts
+    from orchestrator.report.terminal import print_verdicts
     from orchestrator.report.verdicts import judge
     from orchestrator.tracking import Mirror
 

@@ -40,12 +40,12 @@ def submit(
     """Run a sweep on a Ray cluster, and bring back its results and report."""
     if sum(each is not None for each in (config, attach, stop)) != 1:
         raise UserError("Give one of CONFIG, --attach JOB and --stop JOB.")
-    from orchestrator.outline import check_sweep
+    from orchestrator.config.resolving import check_sweep
 
     # The data may be on the cluster alone.
     checked = check_sweep(config, overrides or [], only or [], data=False) if config else None
 
-    from orchestrator.submission import Submissions
+    from orchestrator.cluster.submit.client import Submissions
 
     submissions = Submissions(address)
     if stop:

@@ -24,26 +24,34 @@ def sweep(
     output: Output = None,
     overrides: Overrides = None,
     only: Only = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the config and list the work.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the config and your own code, and list the work.")
+    ] = False,
+    in_process: Annotated[
+        bool, typer.Option("--in-process", help="Train here, without Ray, so that a debugger works.")
+    ] = False,
 ) -> None:
     """Train every variant with every seed, and compare them. Run it again to resume."""
+    from orchestrator.cluster.job_folder import leave_ray_job_folder
+    from orchestrator.commands.dry_run import outline
+    from orchestrator.config.resolving import check_sweep
     from orchestrator.credentials import redact
-    from orchestrator.outline import check_sweep, default_output, leave_ray_job_folder, outline
 
     only = only or []
     checked = check_sweep(config, overrides or [], only)
-    output = output or str(default_output(checked))
+    output = output or str(checked.output)
     if dry_run:
-        typer.echo("\n".join(outline(checked, redact(output), only)))
+        for line in outline(checked, redact(output), only):
+            typer.echo(line)
         return
 
     from rich.console import Console
 
-    from orchestrator.driver import execute, failures
+    from orchestrator.sweep.driver import execute, failures
 
     leave_ray_job_folder()
     try:
-        finished = execute(checked, output, only, Console())
+        finished = execute(checked, output, only, Console(), in_process=in_process)
     except KeyboardInterrupt as stop:
         typer.echo(
             f"Stopped. The work so far is in {redact(output)}. Run the same command to resume.", err=True

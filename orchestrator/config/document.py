@@ -8,7 +8,7 @@ import yaml
 
 from orchestrator.config.messages import suggestion
 from orchestrator.errors import UserError
-from orchestrator.siblings import ROOT
+from orchestrator.packages import ROOT
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000

@@ -13,6 +13,7 @@ from orchestrator.training.settings import TrialSettings
 from sampling.config import Config
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+STACK_ON_CPU, STACK_ON_GPU = 5, 16
 
 
 class Resources(Config):
@@ -40,6 +41,9 @@ class Resources(Config):
         if isinstance(amount, float) and (0 < amount < 0.01 or (amount > 1 and not amount.is_integer())):
             raise ValueError(f"Ray cannot reserve {amount}. Give a share from 0.01 to 1, or a whole number.")
         return amount
+
+    def most_stacked(self, gpu: bool) -> int:
+        return (STACK_ON_GPU if gpu else STACK_ON_CPU) if self.stack == "auto" else self.stack
 
 
 class SearchConfig(Config):
@@ -118,6 +122,15 @@ class SweepConfig:
     plugins: tuple[Path, ...]
     """The folders from which this config's plug-ins are imported."""
 
+    @property
+    def output(self) -> Path:
+        """Unless the user names another."""
+        return Path("runs", self.name)
+
+    def examples(self) -> list[TrialSettings]:
+        """Settings that between them have every model and plug-in that the sweep can use."""
+        return [*self.variants.values(), *(each for s in self.spaces.values() for each in s.examples())]
+
     def document(self, variants: dict[str, TrialSettings | Space]) -> dict[str, Any]:
         """A config file for `variants` that leaves nothing to defaults and holds no credentials."""
         searched = any(isinstance(each, Space) for each in variants.values())
@@ -135,4 +148,4 @@ class SweepConfig:
 def _written(variant: TrialSettings | Space) -> dict[str, Any]:
     if isinstance(variant, Space):
         return variant.raw
-    return variant.model_dump(mode="json", include={"model", "evaluate"} if variant.deterministic else None)
+    return variant.model_dump(mode="json", include={"model", *variant.model.sections, "evaluate"})

@@ -2,18 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from data_pipeline.dataset import Dataset
+from models.config import DefaultFloor
 from orchestrator.credentials import redact
-from orchestrator.report.metrics import Metric
+from orchestrator.evaluation.config import EvaluateConfig, Metric
+from orchestrator.evaluation.metrics import mean_score
 from orchestrator.report.study import Study, Variant
 from orchestrator.report.verdicts import Group
 from orchestrator.report.wording import count, listed, rate
+from orchestrator.training.settings import TrialSettings
 
 _LONGEST_CAUSE = 300
 
@@ -21,7 +24,7 @@ _LONGEST_CAUSE = 300
 def notices(study: Study, groups: list[Group]) -> list[str]:
     found = [*_failures(study), *_unfinished(study), *_collapses(study)]
     for group in groups:
-        found += _below_popularity(study, group)
+        found += _below_floor(study, group)
     if len(groups) > 1:
         found.append(
             f"The {listed([group.protocol for group in groups])} protocols ask different questions. "
@@ -70,11 +73,12 @@ def _collapses(study: Study) -> Iterator[str]:
             )
 
 
-def _below_popularity(study: Study, group: Group) -> Iterator[str]:
-    baseline = next((v for v in group.variants if v.model == "popularity" and v.done), None)
-    rivals = [v for v in group.variants if v.done and v.model != "popularity"]
+def _below_floor(study: Study, group: Group) -> Iterator[str]:
+    baseline = next((v for v in group.variants if v.traits.floor and v.done), None)
+    name = baseline.name if baseline else DefaultFloor().name
+    rivals = [v for v in group.variants if v.done and not v.traits.floor]
     for metric in dict.fromkeys([group.metric, group.metric.on("val")]):
-        floor = _popularity(study, baseline, metric) if rivals else None
+        floor = _floor(study, group, baseline, metric) if rivals else None
         if floor is None:
             continue
         # The tolerance keeps a tie from showing as a loss when one side was summed in single precision.
@@ -82,37 +86,27 @@ def _below_popularity(study: Study, group: Group) -> Iterator[str]:
         if below:
             names = listed([f"{variant.name} ({rate(mean)})" for variant, mean in below.items()], 8)
             verb = "scores" if len(below) == 1 else "score"
-            yield f"{names} {verb} below popularity ({rate(floor)}) on {metric.label}."
+            yield f"{names} {verb} below {name} ({rate(floor)}) on {metric.label}."
         rivals = [variant for variant in rivals if variant not in below]
 
 
-def _popularity(study: Study, baseline: Variant | None, metric: Metric) -> float | None:
+def _floor(study: Study, group: Group, baseline: Variant | None, metric: Metric) -> float | None:
     if baseline and (estimate := baseline.estimate(metric)):
         return estimate.mean
     data = study.sweeps[0].data
     if metric.split == "val" and data.is_dir():
-        return float(metric.scores(_stored_popularity_ranks(data)).mean())
+        return mean_score(metric, _default_floor_ranks(data, group.reference.evaluate))
     return None
 
 
-@lru_cache(maxsize=1)
-def _stored_popularity_ranks(folder: Path) -> NDArray[np.int64]:
+@lru_cache(maxsize=2)
+def _default_floor_ranks(folder: Path, evaluate: EvaluateConfig) -> NDArray[np.int32]:
+    """For a sweep that ran no such baseline. This one needs neither weights nor PyTorch."""
     from data_pipeline.load import load
+    from orchestrator.evaluation.evaluator import Evaluator
+    from orchestrator.evaluation.timelines import training_data
 
-    return popularity_ranks(load(folder))
-
-
-def popularity_ranks(data: Dataset) -> NDArray[np.int64]:
-    """Each validation item's rank by training count, for sweeps that did not run that baseline."""
-    counts = np.bincount(data.train.item, minlength=data.n_items)
-    wanted = counts[data.val.item]
-    ranks = data.n_items - np.searchsorted(np.sort(counts), wanted)
-    if data.repeats:
-        return ranks
-    # Items in the user's history do not compete. One sorted key per event lets us count them by bisection.
-    span = np.int64(counts.max() + 1)
-    history = data.train.user * span
-    history += counts[data.train.item]
-    history.sort()
-    start = data.val.user * span
-    return ranks - (np.searchsorted(history, start + span) - np.searchsorted(history, start + wanted))
+    data, settings = load(folder, times=False), TrialSettings(model=DefaultFloor())
+    data = replace(data, test=data.test[:0])
+    scorer = settings.model.scorer(settings.recipe, training_data(data), {}, "cpu")
+    return Evaluator(evaluate, data)(scorer).ranks["val"]

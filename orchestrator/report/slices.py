@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.evaluation.metrics import event_scores
 from orchestrator.report.statistics import Floats
 from orchestrator.report.study import Study, Variant
 from orchestrator.report.verdicts import Group
@@ -31,7 +32,7 @@ def slice_results(study: Study, group: Group) -> list[Slices]:
         sizes = np.bincount(band)
         means = {
             variant: np.array(
-                [np.bincount(band, metric.scores(r)) / sizes for r in variant.ranks(metric.split)]
+                [np.bincount(band, event_scores(metric, r)) / sizes for r in variant.ranks(metric.split)]
             )
             for variant in group.variants
             if variant.done

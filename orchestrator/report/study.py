@@ -4,61 +4,49 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models.config import CountingConfig
+from models.base import Traits
 from orchestrator.credentials import without_secrets
 from orchestrator.errors import UserError
-from orchestrator.report.metrics import Metric
+from orchestrator.evaluation.config import EvaluateConfig, Metric
+from orchestrator.evaluation.metrics import mean_score
 from orchestrator.report.statistics import Estimate, Floats, over_seeds
 from orchestrator.results import HeldOut, Sweep, Trial, load_sweep
-from orchestrator.training.settings import EvaluateConfig
-
-_COUNTING = get_args(CountingConfig.model_fields["name"].annotation)
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
     name: str
     stored: dict[str, Any]
+    traits: Traits
     trials: list[Trial]
 
     # Only what a report needs is read from the stored settings, so it can open a sweep that this release
     # could not run.
     @cached_property
     def evaluate(self) -> EvaluateConfig:
-        return EvaluateConfig.model_validate(self.stored["evaluate"])
-
-    @property
-    def model(self) -> str:
-        return str(self.stored["model"]["name"])
-
-    @property
-    def deterministic(self) -> bool:
-        return self.model in _COUNTING
+        return EvaluateConfig.from_stored(self.stored["evaluate"])
 
     @property
     def monitor(self) -> Metric:
         """The metric that picked each seed's epoch."""
-        kind = self.evaluate.monitor
-        return Metric("val", kind, None if kind == "mrr" else self.evaluate.main_k)
+        return self.evaluate.monitored
 
     @cached_property
     def flat_settings(self) -> dict[str, Any]:
         """The settings that the variant reads, by dotted key and without secrets."""
-        unread = ["sampler"] if self.model == "none" else []
-        if self.deterministic:
-            unread = ["sampler", "objective", "query", "train"]
-        return flatten(without_secrets({key: part for key, part in self.stored.items() if key not in unread}))
+        flat = flatten(without_secrets(self.stored))
+        return {key: value for key, value in flat.items() if self.traits.uses(key)}
 
     @cached_property
     def done(self) -> list[Trial]:
-        """The finished repeats. A deterministic variant has one, however many seeds were asked for."""
+        """The finished repeats. A model that draws nothing has one, however many seeds were asked for."""
         done = [trial for trial in self.trials if trial.status == "done"]
-        return done[:1] if self.deterministic else done
+        return done if self.traits.seeded else done[:1]
 
     def ranks(self, split: str) -> list[NDArray[np.int32]]:
         return [trial.ranks[split] for trial in self.done]
@@ -71,7 +59,7 @@ class Variant:
             return over_seeds([trial.metrics[metric.name] for trial in self.done])
         if metric.kind == "coverage":
             return None
-        return over_seeds([metric.scores(ranks).mean() for ranks in self.ranks(metric.split)])
+        return over_seeds([mean_score(metric, ranks) for ranks in self.ranks(metric.split)])
 
     def curves(self, name: str) -> Floats:
         """`[seeds, epochs]`, over the finished seeds or, until there are any, those under way.
@@ -124,7 +112,7 @@ def merge(sweeps: list[Sweep]) -> Study:
             for trial in sweep.trials_of(name):
                 if trial.seed not in seeds or seeds[trial.seed].status != "done":
                     seeds[trial.seed] = trial
-            merged[label] = Variant(label, stored, list(seeds.values()))
+            merged[label] = Variant(label, stored, sweep.traits[name], list(seeds.values()))
     return Study(sweeps, list(merged.values()))
 
 

@@ -8,8 +8,9 @@ from typing import Literal
 import numpy as np
 
 from orchestrator.errors import UserError
+from orchestrator.evaluation.config import Metric
+from orchestrator.evaluation.metrics import event_scores
 from orchestrator.report import statistics
-from orchestrator.report.metrics import Metric
 from orchestrator.report.statistics import ALPHA, Estimate, Floats
 from orchestrator.report.study import Study, Variant
 from orchestrator.report.wording import count, listed, rate
@@ -153,7 +154,7 @@ class _Tests:
 
     def totals(self, variant: Variant) -> dict[int, Floats]:
         return {
-            trial.seed: statistics.user_totals(self.metric.scores(ranks), self.users)
+            trial.seed: statistics.user_totals(event_scores(self.metric, ranks), self.users)
             for trial, ranks in zip(variant.done, variant.ranks(self.metric.split), strict=True)
         }
 
@@ -163,7 +164,7 @@ class _Tests:
             if not side.done:
                 return Verdict(variant, "no verdict", f"{side.name} has no finished seed")
         totals = [self.totals(variant), self.reference_totals]
-        seeded = [len(side.done) for side in sides if not side.deterministic]
+        seeded = [len(side.done) for side in sides if side.traits.seeded]
         if obstacle := self.obstacle(seeded):
             a, b = (np.mean(list(side.values()), axis=0).sum() / self.events.sum() for side in totals)
             return Verdict(variant, "no verdict", obstacle, Estimate(float(a - b)))

@@ -3,19 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
-from data_pipeline.dataset import Dataset
 from data_pipeline.load import Labels, load, load_labels
 from orchestrator.errors import UserError
-from orchestrator.plugins import allow_imports_from
+from orchestrator.evaluation.timelines import Merged, training_data
+from orchestrator.plugins.importing import make_ready
+from orchestrator.plugins.source import digests, source_files
 from orchestrator.results import Sweep
 from orchestrator.serving.choice import Choice
-from orchestrator.serving.recommender import Log, Recommender
+from orchestrator.serving.recommender import Fitted, Recommender
 from orchestrator.serving.refit import refitted, with_all_events
-from orchestrator.serving.saved import CPU, read_tensors
-from orchestrator.training.evaluation import timelines
-from orchestrator.training.stack import make_scorer
+from orchestrator.serving.saved import read_tensors
 
 
 def build(
@@ -27,8 +24,8 @@ def build(
     encoding: str | None,
     say: Callable[[str], object],
 ) -> Recommender:
-    settings, labels, data = choice.settings, load_labels(sweep.data), load(sweep.data)
-    notes = [choice.reason]
+    settings, traits, notes = choice.settings, sweep.traits[choice.trial.variant], [choice.reason]
+    labels, data = load_labels(sweep.data), load(sweep.data, traits.timed)
 
     def note(line: str) -> None:
         notes.append(line)
@@ -39,40 +36,41 @@ def build(
         from orchestrator.serving.new_items import read_new_items
 
         new = read_new_items(new_items, encoding, settings, sweep, labels)
+    # Otherwise no layer or sampler runs, and so no plug-in.
+    source = _find_source(sweep, choice) if traits.user_code or refit or new else {}
     if refit:
         data = with_all_events(data)
-    scorer = users = None
-    if not settings.deterministic:
-        if refit or new:  # Otherwise no layer runs, and so no plug-in.
-            _find_plugins(sweep, choice)
+    weights, training = {}, training_data(data)
+    if traits.weights:
         path = refitted(sweep, choice, data, say) if refit else choice.trial.weights
         weights = read_tensors(path, "Delete it." if refit else "Delete its folder and run the sweep again.")
-        scorer, users = make_scorer(settings, weights, CPU), None if as_of else weights.get("users")
     if refit:
         note(f"Refitted on all {len(data.train):,} events. The figure is from before the refit.")
-    if new and scorer:
-        from orchestrator.serving.placing import with_new_items
-
-        scorer = with_new_items(scorer, new.features, settings, weights, data) if new.ids else scorer
+    if new:
+        if new.ids:
+            weights = settings.model.with_new_items(settings.recipe, training, weights, new.features)
         labels = Labels(labels.users, labels.items + new.ids, labels.titles + new.titles)
         note(new.summary)
     if as_of:
+        weights.pop("users", None)
         note(f"Histories end where the evaluation of {as_of} began.")
-    # The thesis's protocol asks with the training events alone, also for the test.
-    log = log_of(data, "val" if as_of and settings.evaluate.protocol == "thesis" else as_of)
-    return Recommender(settings, labels, log, data.repeats, scorer, " ".join(notes), users)
+    log = Merged(data).before(as_of and settings.evaluate.knows(as_of))
+    fitted = Fitted(settings, training, weights, source if traits.user_code else {})
+    return Recommender(fitted, labels, log, " ".join(notes))
 
 
-def _find_plugins(sweep: Sweep, choice: Choice) -> None:
-    allow_imports_from(sweep.config.get("plugins", []))
+def _find_source(sweep: Sweep, choice: Choice) -> dict[str, Path]:
+    """The user's files behind the trial, which must be as they were."""
+    variant, plugins = choice.trial.variant, choice.settings.plugins
+    folders = [*map(Path, sweep.config.get("plugins", [])), Path.cwd()]
     try:
-        choice.settings.check_installed()
+        folders = make_ready(choice.settings, folders)
     except ValueError as error:
-        raise UserError(f"{sweep.folder}, variant {choice.trial.variant}: {error}") from None
-
-
-def log_of(data: Dataset, as_of: str | None = None) -> Log:
-    items, start, _ = timelines(data)
-    trained = start[:-1] + np.bincount(data.train.user, minlength=data.n_users)
-    validated = trained + np.bincount(data.val.user, minlength=data.n_users)
-    return Log(items, start[:-1], trained, {"val": trained, "test": validated, None: start[1:]}[as_of])
+        raise UserError(f"{sweep.folder}, variant {variant}: {error}") from None
+    now = digests(plugins, folders)
+    if edited := [name for name, then in sweep.code.get(variant, {}).items() if now.get(name) != then]:
+        raise UserError(
+            f"{sweep.folder}, variant {variant}: {edited[0]} has changed since it was trained. Run the sweep "
+            "again, or put the earlier code back."
+        )
+    return source_files(plugins, folders)

@@ -21,7 +21,7 @@ def choose(sweep: Sweep, variant: str | None = None, seed: int | None = None) ->
     """The variant with the best mean over its seeds, as one lucky seed says little; then its best seed."""
     asked = _asked_for(sweep, variant, seed)
     names = list(dict.fromkeys(trial.variant for trial in asked if trial.status == "done"))
-    settings = {name: TrialSettings.model_validate(sweep.variants[name]) for name in names}
+    settings = {name: TrialSettings.from_stored(sweep.variants[name]) for name in names}
     done = {name: [trial for trial in sweep.trials_of(name) if trial.status == "done"] for name in names}
     # Variants with different cut-offs may have only this metric in common.
     metric = next(
@@ -37,8 +37,9 @@ def choose(sweep: Sweep, variant: str | None = None, seed: int | None = None) ->
     reason = f"Variant {name}"
     if len(names) > 1:
         reason += f" (the best of {len(names)} on validation, with a mean {metric} of {means[name]:.4f})"
-    if not settings[name].deterministic:
+    if sweep.traits[name].seeded:
         reason += f", seed {trial.seed}" + (f" (the best of {len(seeds)})" if len(seeds) > 1 else "")
+    if sweep.traits[name].iterative:
         reason += f", epoch {trial.best_epoch}"
     reason += f": {metric} {trial.metrics[metric]:.4f}."
     if unfinished := sum(not trial.ended for trial in asked):

@@ -1,16 +1,18 @@
 """Writes a model for use elsewhere: its vectors as Parquet, and an MLflow model."""
 
 import os
-import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from torch import Tensor
 
-from models.scorers import VectorScorer
+from data_pipeline.atomic import replacing, scratch_beside
+from models.vectors import VectorScorer
 from orchestrator.errors import UserError
+from orchestrator.plugins.source import distributions, in_main
 from orchestrator.serving.loading import SAVED
 from orchestrator.serving.recommender import Recommender
 from orchestrator.serving.saved import write_saved
@@ -24,22 +26,24 @@ def export_model(model: Recommender, folder: str | Path) -> list[Path]:
     """Returns what it wrote. An earlier export is replaced only once the new one is complete."""
     folder = Path(folder)
     check_output(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        scratch = Path(name)
-        write_saved(model, scratch / SAVED.name)
-        if isinstance(model.scorer, VectorScorer):
-            _write_items(model, scratch / ITEMS)
-            _write_users(model, scratch / USERS)
-        os.environ.update(environment(), MLFLOW_UV_AUTO_DETECT="false")
-        from orchestrator.serving.pyfunc import save
+    own = model.settings.plugins if model.settings.traits.user_code else ()
+    for plugin in filter(in_main, own):
+        raise UserError(f"{plugin} is a class of this script or notebook. To export it, move it to a module.")
+    os.environ.update(environment(), MLFLOW_UV_AUTO_DETECT="false")
+    from orchestrator.serving.pyfunc import save
 
-        save(scratch / SAVED.name, scratch / MODEL, model.description)
-        for entry in (MODEL, ITEMS, USERS):
-            if (folder / entry).exists():
-                (folder / entry).rename(scratch / f"earlier-{entry}")
-            if (scratch / entry).exists():
-                (scratch / entry).rename(folder / entry)
+    vectors = isinstance(model.scorer, VectorScorer)
+    with ExitStack() as stack:
+        scratch = stack.enter_context(scratch_beside(folder / MODEL))
+        scratch.mkdir()
+        write_saved(model, scratch / SAVED.name)
+        if vectors:
+            _write_items(model, stack.enter_context(replacing(folder / ITEMS)))
+            _write_users(model, stack.enter_context(replacing(folder / USERS)))
+        needs = distributions(own, model.fitted.source.values()) | {"cloudpickle"} if own else set()
+        save(scratch / SAVED.name, stack.enter_context(replacing(folder / MODEL)), model.description, needs)
+    for entry in () if vectors else (ITEMS, USERS):
+        (folder / entry).unlink(missing_ok=True)
     return [folder / entry for entry in (ITEMS, USERS, MODEL) if (folder / entry).exists()]
 
 
@@ -62,13 +66,11 @@ def _write_items(model: Recommender, path: Path) -> None:
 
 
 def _write_users(model: Recommender, path: Path) -> None:
-    log, ids, vectors = model.log, pa.array(model.labels.items), model.user_vectors()
+    ids, vectors = pa.array(model.labels.items), model.user_vectors()
 
     def table(rows: slice) -> pa.Table:
-        first = log.first[rows]
-        length = (log.end[rows] - first) * (not model.repeats)
-        bounds = np.r_[0, length.cumsum()]
-        seen = log.items[np.repeat(first - bounds[:-1], length) + np.arange(bounds[-1])]
+        asked = model.everyone[rows]
+        bounds, seen = (replace(asked, end=asked.first) if model.repeats else asked).bags()
         exclude = pa.ListArray.from_arrays(bounds, ids.take(seen))
         users = pa.array(model.labels.users[rows], pa.string())
         return pa.table({"id": users, "vector": _column(vectors[rows]), "exclude": exclude})

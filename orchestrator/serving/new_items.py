@@ -10,18 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipeline import columns, layouts
 from data_pipeline.config import FeatureConfig, SideTable
 from data_pipeline.dataset import Feature, Tokens
-from data_pipeline.dialects import open_table
 from data_pipeline.errors import BadRow, DataError, listed, shown
-from data_pipeline.features import Encoder
-from data_pipeline.files import local_file
+from data_pipeline.features.encoding import FeatureEncoder
+from data_pipeline.features.side_tables import Columns, Side, SideSource, read_side
 from data_pipeline.load import Labels, load_encoders
-from data_pipeline.sides import Columns, Side, SideSource, read_side
-from models.config import EncoderConfig
+from data_pipeline.readers import columns
+from data_pipeline.readers.sniffing import open_table
+from data_pipeline.sources import known_formats
+from data_pipeline.sources.files import local_file
 from orchestrator.errors import UserError
 from orchestrator.results import Sweep
+from orchestrator.serving.recommender import refusals
 from orchestrator.training.settings import TrialSettings
 
 
@@ -74,7 +75,7 @@ def read_new_items(
     return NewItems(new, titles, features, summary)
 
 
-def _unseen(encoder: Encoder, values: pa.Array) -> list[str]:
+def _unseen(encoder: FeatureEncoder, values: pa.Array) -> list[str]:
     """Categories and tags outside the vocabulary. New words in a text are too common to mention."""
     if encoder.kind not in ("category", "tags"):
         return []
@@ -84,25 +85,19 @@ def _unseen(encoder: Encoder, values: pa.Array) -> list[str]:
     return distinct.filter(np.diff(tokens.start) == 0).to_pylist()
 
 
-def _encoders(settings: TrialSettings, sweep: Sweep) -> list[Encoder]:
-    model = settings.model
-    if not isinstance(model, EncoderConfig):
-        raise UserError(f"{model.name} counts events, and a new item has none. Choose a trained --variant.")
-    read = [
-        encoder
-        for encoder in load_encoders(sweep.data)
-        if model.features is True or encoder.name in (model.features or ())
-    ]
-    if not read:
-        raise UserError(
-            "This model was trained without item features, so it cannot place a new item. "
-            "Run the sweep with data.items and model.features."
-        )
-    return read
+def _encoders(settings: TrialSettings, sweep: Sweep) -> list[FeatureEncoder]:
+    encoders = load_encoders(sweep.data)
+    with refusals():
+        needed = settings.model.placing_columns([encoder.name for encoder in encoders])
+    return [encoder for encoder in encoders if encoder.name in needed]
 
 
 def _read(
-    path: Path, encoding: str | None, encoders: list[Encoder], trained: dict[str, str], titles: list[str]
+    path: Path,
+    encoding: str | None,
+    encoders: list[FeatureEncoder],
+    trained: dict[str, str],
+    titles: list[str],
 ) -> Side:
     if not path.is_file():
         raise UserError(f"--new-items is {shown(path)}, but there is no such file.")
@@ -118,14 +113,14 @@ def _read(
     file = local_file(path)
     names = open_table(file, text, "data.items", lambda cells: bool(id_columns(cells))).names
     kinds = {each.name: FeatureConfig(kind=each.kind, separator=each.separator) for each in encoders}
-    own = {name: columns.matching(name, names) for name in (*kinds, *layouts.MOVIE)}
+    own = {name: columns.matching(name, names) for name in (*kinds, *known_formats.MOVIE)}
     # In MovieLens's own files the year is part of the title.
-    dated = pc.mean(pc.match_substring_regex(pa.array(titles), layouts.YEAR)).as_py() > 0.5
-    movies = dated and not own["year"] and kinds.keys() <= layouts.MOVIE.keys()
+    dated = pc.mean(pc.match_substring_regex(pa.array(titles), known_formats.YEAR)).as_py() > 0.5
+    movies = dated and not own["year"] and kinds.keys() <= known_formats.MOVIE.keys()
     needed = ["title", "genres"] if movies else list(kinds)
 
     def derive(cells: Columns) -> Columns:
-        return layouts.movie_columns({name: cells[own[name][0]] for name in needed})
+        return known_formats.movie_columns({name: cells[own[name][0]] for name in needed})
 
     if len(ids := id_columns(names)) != 1 or any(len(own[name]) != 1 for name in needed):
         raise UserError(

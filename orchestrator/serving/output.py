@@ -8,27 +8,22 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator.files import PARTIAL
-from orchestrator.tables import csv_text
+from data_pipeline.atomic import replacing
+from orchestrator.storage.tables import csv_text
 
 
 def write(tables: Iterable[pa.Table], path: Path) -> int:
     """As CSV or Parquet, by the suffix; an earlier file stays until this one is whole. Returns the rows."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial, writer, rows = path.with_name(path.name + PARTIAL), None, 0
-    try:
-        with partial.open("wb") as file, ExitStack() as stack:
-            for number, table in enumerate(tables):
-                if path.suffix.lower() == ".csv":
-                    text = csv_text(table)
-                    file.write((text.partition("\n")[2] if number else text).encode())
-                else:
-                    writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
-                    writer.write_table(table)
-                rows += len(table)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    writer, rows = None, 0
+    with replacing(path) as new, new.open("wb") as file, ExitStack() as stack:
+        for number, table in enumerate(tables):
+            if path.suffix.lower() == ".csv":
+                text = csv_text(table)
+                file.write((text.partition("\n")[2] if number else text).encode())
+            else:
+                writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
+                writer.write_table(table)
+            rows += len(table)
     return rows
 
 

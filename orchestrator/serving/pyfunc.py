@@ -13,10 +13,9 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec, Schema
 
 from orchestrator.errors import UserError
-from orchestrator.plugins import PACKAGES
+from orchestrator.packages import PACKAGES, ROOT
 from orchestrator.serving.recommender import Recommendation, Recommender
 from orchestrator.serving.saved import read_saved
-from orchestrator.siblings import ROOT
 
 NEEDED = (
     "mlflow",
@@ -43,7 +42,7 @@ SIGNATURE = ModelSignature(
 )
 
 
-def save(saved: Path, path: Path, description: str) -> None:
+def save(saved: Path, path: Path, description: str, needs: set[str]) -> None:
     """Our code goes with the model, which then needs neither this installation nor Ray and Dask."""
     # To check an example, MLflow would load the model, and put the copy of our code on this process's path.
     warnings.filterwarnings("ignore", ".*An input example was not provided")
@@ -53,7 +52,7 @@ def save(saved: Path, path: Path, description: str) -> None:
         data_path=str(saved),
         code_paths=[str(ROOT / package) for package in PACKAGES],
         signature=SIGNATURE,
-        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in NEEDED],
+        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in sorted({*NEEDED, *needs})],
         metadata={"description": description},
     )
 
@@ -98,5 +97,5 @@ def _is_given(cell: Any) -> bool:
 
 def _load_pyfunc(path: str) -> Served:
     model = read_saved(Path(path))
-    model.for_items(model.labels.items[:1])  # compiles the ranking, which the first request would wait for
+    model.for_user(model.labels.users[0])  # compiles the ranking, which the first request would wait for
     return Served(model)

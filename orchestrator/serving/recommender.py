@@ -1,34 +1,38 @@
 """A loaded model. It ranks with the evaluation's own code, so it gives the lists that were measured."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from numbers import Integral
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from data_pipeline.load import Labels
-from models.counting import BASELINES
-from models.scorers import Scorer, VectorScorer
+from models.base import ModelError, Scorer, Tensors
+from models.data import Queries, TrainingData
+from models.vectors import EncodedUsers, VectorScorer
 from orchestrator.errors import UserError
-from orchestrator.serving.names import Id, Names
-from orchestrator.training.ranking import Histories, Items, Places, Ranker, Ranking, encode
+from orchestrator.evaluation.ranking import Ranker, Ranking
+from orchestrator.evaluation.timelines import Timelines
+from orchestrator.serving.lookup import Id, Names
 from orchestrator.training.settings import TrialSettings
-from sampling.graph import Interactions
 
 ROWS_PER_TABLE = 1 << 20
 
 
-class Log(NamedTuple):
-    """User u's history is `items[first[u]:end[u]]`. The model learned from the part before `trained[u]`."""
+class Fitted(NamedTuple):
+    """All that a scorer is built from."""
 
-    items: Items
-    first: Places
-    trained: Places
-    end: Places
+    settings: TrialSettings
+    data: TrainingData
+    weights: Tensors
+    """With `users`, each known user's vector, if those are stored."""
+    source: dict[str, Path]
+    """The files of a user's own model, by relative path."""
 
 
 class Recommendation(NamedTuple):
@@ -40,22 +44,17 @@ class Recommendation(NamedTuple):
 class Recommender:
     """Ids are the original ones. A list is best first, and shorter than `k` only if the items run out."""
 
-    def __init__(
-        self,
-        settings: TrialSettings,
-        labels: Labels,
-        log: Log,
-        repeats: bool,
-        scorer: VectorScorer | None,
-        description: str,
-        user_vectors: Tensor | None = None,
-    ) -> None:
-        """A counting baseline has no `scorer`, and counts the log."""
-        self.settings, self.labels, self.log, self.repeats = settings, labels, log, repeats
-        self.description = description
+    def __init__(self, fitted: Fitted, labels: Labels, log: Timelines, description: str) -> None:
+        self.fitted, self.labels, self.log, self.description = fitted, labels, log, description
+        self.settings, self.repeats = fitted.settings, fitted.data.events.repeats
         self.users, self.items = Names("user", labels.users), Names("item", labels.items, labels.titles)
-        self.scorer: Scorer = scorer or BASELINES[settings.model.name](self._interactions())
-        self._histories, self._user_vectors = Histories(log.items, log.first, log.end), user_vectors
+        with refusals():
+            self.scorer = self.settings.model.scorer(self.settings.recipe, fitted.data, fitted.weights, "cpu")
+        self.everyone = log.queries(len(labels.items))
+        self._now = None if self.everyone.time is None else self.everyone.time.max()
+        self._encoded: EncodedUsers | None = None
+        if "users" in fitted.weights:
+            self.user_vectors()
 
     def for_user(self, user: Id, k: int = 10) -> list[Recommendation]:
         """What a known user will take next."""
@@ -75,7 +74,7 @@ class Recommender:
 
     def tables(self, users: Iterable[Id] | None = None, k: int = 10) -> Iterator[pa.Table]:
         """`for_users` in pieces of bounded size."""
-        rows = np.arange(len(self._histories)) if users is None else self.users.indices(users)
+        rows = np.arange(len(self.everyone)) if users is None else self.users.indices(users)
         if users is None and isinstance(self.scorer, VectorScorer):
             self.user_vectors()
         ids, step = pa.array(self.labels.users, pa.string()), max(1, ROWS_PER_TABLE // self._length(k))
@@ -91,13 +90,11 @@ class Recommender:
         length = np.array([len(items) for items in each])
         if not length.all():
             raise UserError("The list of items is empty. Give at least one id.")
-        given = Histories(np.concatenate(each), length.cumsum() - length, length.cumsum())
-        return self._rank(given, self.scorer, k, mask=not self.repeats)
+        return self._rank(self._strangers(np.concatenate(each), length), self.scorer, k, not self.repeats)
 
     def rank_similar(self, items: Iterable[Id], k: int) -> Ranking:
         rows = self.items.indices(items)
-        places = np.arange(len(rows))
-        return self._rank(Histories(rows, places, places + 1), self.likeness, k, mask=True)
+        return self._rank(self._strangers(rows, np.ones(len(rows), np.int64)), self.likeness, k, mask=True)
 
     def lists(self, ranking: Ranking) -> list[list[Recommendation]]:
         ids, titles = self.labels.items, self.labels.titles
@@ -116,31 +113,34 @@ class Recommender:
 
     def user_vectors(self) -> Tensor:
         """Every user's query. Once they are made, ranking for a known user is an inner product alone."""
-        if self._user_vectors is None:
-            if not isinstance(self.scorer, VectorScorer):
-                raise UserError(f"{self.settings.model.name} is a counting baseline, and has no vectors.")
-            self._user_vectors = encode(self.scorer, self._histories)
-        return self._user_vectors
+        if self._encoded is None:
+            scorer, stored = self.scorer, self.fitted.weights.get("users")
+            if not isinstance(scorer, VectorScorer):
+                raise UserError(f"{self.settings.model.name} has no vectors.")
+            with refusals():
+                self._encoded = EncodedUsers(
+                    scorer.targets, scorer.encode(self.everyone) if stored is None else stored
+                )
+        return self._encoded.users
 
     @cached_property
     def likeness(self) -> Scorer:
-        """What `similar` ranks with. A baseline that reads the last item has its own measure."""
-        if isinstance(self.scorer, VectorScorer):
-            unit = functional.normalize(self.scorer.vectors, dim=1)
-            return VectorScorer(unit, functional.pad(unit, (0, 1)), nn.Identity(), 1)
-        if self.settings.model.name == "popularity":
-            raise UserError("popularity does not know which items are alike. Choose another --variant.")
-        return self.scorer
+        """What `similar` ranks with."""
+        with refusals(" Choose another --variant."):
+            return self.scorer.likeness()
+
+    def _strangers(self, items: np.ndarray, length: np.ndarray) -> Queries:
+        """Histories of no known user, which all happen at the log's end."""
+        time, times = (None if self._now is None else np.full(len(n), self._now) for n in (length, items))
+        end = length.cumsum()
+        return Queries(len(self.labels.items), items, end - length, end, None, time, times)
 
     def _rank_rows(self, rows: np.ndarray, k: int) -> Ranking:
-        queries = None if self._user_vectors is None else self._user_vectors[rows]
-        return self._rank(self._histories[rows], self.scorer, k, not self.repeats, queries)
+        return self._rank(self.everyone[rows], self._encoded or self.scorer, k, not self.repeats)
 
-    def _rank(
-        self, histories: Histories, scorer: Scorer, k: int, mask: bool, queries: Tensor | None = None
-    ) -> Ranking:
-        ranker = Ranker(histories, len(self.labels.items), scorer.window, mask)
-        return ranker.rank(scorer, self._length(k), queries=queries)
+    def _rank(self, asked: Queries, scorer: Scorer, k: int, mask: bool) -> Ranking:
+        with refusals():
+            return Ranker(asked, mask).rank(scorer, self._length(k))
 
     def _length(self, k: int) -> int:
         if not isinstance(k, Integral) or k < 1:
@@ -151,8 +151,11 @@ class Recommender:
     def _shown(self) -> dict[str, pa.Array]:
         return {"item": pa.array(self.labels.items), "title": pa.array(self.labels.titles)}
 
-    def _interactions(self) -> Interactions:
-        log, n_users = self.log, len(self.labels.users)
-        user = np.repeat(np.arange(n_users, dtype=np.int32), np.diff(log.first, append=len(log.items)))
-        learned = np.arange(len(user)) < log.trained[user]
-        return Interactions(n_users, len(self.labels.items), user[learned], log.items[learned], self.repeats)
+
+@contextmanager
+def refusals(remedy: str = "") -> Iterator[None]:
+    """What a model cannot do is for the user to mend."""
+    try:
+        yield
+    except ModelError as error:
+        raise UserError(f"{error}{remedy}") from None

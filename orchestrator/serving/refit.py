@@ -5,15 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import torch
-
-from data_pipeline.dataset import Dataset, Events
+from data_pipeline.atomic import write_atomically
+from data_pipeline.dataset import Dataset
 from orchestrator.errors import UserError
-from orchestrator.files import write_atomically
+from orchestrator.evaluation.timelines import Merged
 from orchestrator.results import Sweep
 from orchestrator.serving.choice import Choice
-from orchestrator.training.evaluation import timelines
+from orchestrator.training.process import choose_device
 from orchestrator.training.records import Failed, Finished
 from orchestrator.training.trainer import Trainer
 
@@ -21,10 +19,8 @@ LINE_SECONDS = 10.0
 
 
 def with_all_events(data: Dataset) -> Dataset:
-    items, start, _ = timelines(data)
-    users = np.repeat(np.arange(data.n_users, dtype=np.int32), np.diff(start))
-    nothing = Events(users[:0], items[:0])
-    return replace(data, train=Events(users, items), val=nothing, test=nothing)
+    events = Merged(data).before(None).events()
+    return replace(data, train=events, val=events[:0], test=events[:0])
 
 
 def refitted(sweep: Sweep, choice: Choice, data: Dataset, say: Callable[[str], object]) -> Path:
@@ -39,8 +35,12 @@ def refitted(sweep: Sweep, choice: Choice, data: Dataset, say: Callable[[str], o
 def _train(choice: Choice, data: Dataset, resources: dict, say: Callable[[str], object]) -> Finished:
     """Stops at the trial's best epoch. `train.epochs` stays, as the learning rate's schedule spans it."""
     seed, epochs = choice.trial.seed, choice.trial.best_epoch
-    device = "cuda" if resources.get("gpus") and torch.cuda.is_available() else "cpu"
-    say(f"Refitting for {epochs} epoch{'s' * (epochs != 1)}.")
+    device = choose_device(choice.settings.traits, gpu=bool(resources.get("gpus")))
+    say(
+        f"Refitting for {epochs} epoch{'s' * (epochs != 1)}."
+        if choice.settings.traits.iterative
+        else "Refitting."
+    )
     trainer = Trainer(choice.settings, data, [seed], device, max(1, int(resources.get("cpus", 1))))
     shown = time.monotonic()
     while True:

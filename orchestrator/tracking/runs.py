@@ -11,8 +11,8 @@ from statistics import fmean
 from typing import Any
 
 from orchestrator.credentials import redact, without_secrets
-from orchestrator.report.metrics import SPLITS
-from orchestrator.report.paper import markdown_text
+from orchestrator.evaluation.config import SPLITS
+from orchestrator.report.page.paper import markdown_text
 from orchestrator.report.study import Variant, flatten, merge
 from orchestrator.report.verdicts import Group, Verdict, judge
 from orchestrator.report.wording import probability, rate, setting, with_interval, with_margin

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from orchestrator.report.metrics import SPLITS, Metric
+from orchestrator.evaluation.config import SPLITS, Metric
 from orchestrator.report.study import Variant
 from orchestrator.results import Sweep
 from orchestrator.tracking.location import VIEW
@@ -13,7 +13,7 @@ _MOST_K = 4
 
 
 def experiment_tags(sweep: Sweep) -> dict[str, str]:
-    first = [Variant(name, stored, []) for name, stored in sweep.variants.items()][:1]
+    first = [Variant(name, stored, sweep.traits[name], []) for name, stored in sweep.variants.items()][:1]
     return {
         "mlflow.experimentKind": "custom_model_development",
         f"mlflow.sharedViewState.{VIEW}": _saved_view(*first) if first else "{}",

@@ -1,1 +1,5 @@
-"""The one training loop and evaluator. Needs no Ray, MLflow, Dask or DGL."""
+"""The one training loop, for any model. Needs no Ray, MLflow, Dask or DGL."""
+
+from orchestrator.packages import share_names
+
+share_names()

@@ -8,14 +8,14 @@ import torch
 
 from data_pipeline.dataset import Feature, Numbers
 from data_pipeline.load import load
-from orchestrator.training.assembly import interactions
-from sampling.dgl_adapter import heterograph
+from orchestrator.evaluation.timelines import training_data
+from sampling.samplers.dgl import heterograph
 
 
 def to_dgl(path: str | Path) -> Any:
     """The training events, with each side column as node data: numbers, or tokens padded with −1."""
     data = load(path)
-    graph = heterograph(interactions(data))
+    graph = heterograph(training_data(data).events)
     for kind, features in ("user", data.user_features), ("item", data.item_features):
         for feature in features:
             graph.nodes[kind].data[feature.name] = torch.tensor(_table(feature))

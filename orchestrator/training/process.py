@@ -1,4 +1,4 @@
-"""The process-wide switches that a trial's figures and speed depend on."""
+"""The device and the process-wide switches that a trial's figures and speed depend on."""
 
 import ctypes
 import os
@@ -9,13 +9,29 @@ from functools import cache
 
 import torch
 
+from models.base import Traits
+
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
+def choose_device(traits: Traits, gpu: bool, required: bool = False) -> str:
+    """`gpu` says that one may be used, and `required` that the user has asked for one."""
+    if not (gpu and traits.gpu):
+        return "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    if required:
+        raise RuntimeError(
+            f"PyTorch {torch.__version__} cannot use this worker's GPU. "
+            "Install a CUDA build of PyTorch there, or set resources.gpus to 0."
+        )
+    return "cpu"
+
+
 @contextmanager
-def set_up_for_training(device: torch.device, threads: int) -> Iterator[None]:
+def set_up_for_training(device: str, threads: int) -> Iterator[None]:
     """Puts the caller's threads, arithmetic and random state back afterwards."""
-    cuda, before = device.type == "cuda", torch.get_num_threads()
+    cuda, before = device.startswith("cuda"), torch.get_num_threads()
     if cuda:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)

@@ -5,9 +5,9 @@ import pytest
 
 from data_pipeline.load import load
 from data_pipeline.prepare import prepare
-from orchestrator.cli import main
+from orchestrator.commands.app import main
 from orchestrator.config import load_config
-from orchestrator.starter import STUDY
+from orchestrator.config.template import STUDY
 
 ORDERS = "Customer ID;StockCode;InvoiceDate\n" + "".join(f"17850;{n};1{n}/01/2020\n" for n in (1, 2, 3, 3))
 ORDERS += ";1;20/01/2020\n"

@@ -7,7 +7,7 @@ import pytest
 
 from data_pipeline.dataset import Tokens
 from data_pipeline.errors import DataError
-from data_pipeline.features import encode_rows
+from data_pipeline.features.encoding import encode_rows
 from data_pipeline.load import load_encoders, load_labels
 from data_pipeline.summary import describe
 

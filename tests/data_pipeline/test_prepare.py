@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from distributed import LocalCluster
 
-from data_pipeline.build import Sizes
 from data_pipeline.config import DataConfig
 from data_pipeline.errors import DataError
 from data_pipeline.load import load, load_labels
 from data_pipeline.prepare import cached, prepare
+from data_pipeline.stages.pipeline import Sizes
 
 LOG = "user,item,time\n1,1,10\n1,2,20\n1,3,30\n"
 

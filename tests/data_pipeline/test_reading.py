@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_pipeline import limits
-from data_pipeline.build import Sizes
 from data_pipeline.errors import DataError
+from data_pipeline.stages.pipeline import Sizes
 
 CLEAN = "user_id,item_id,time\nNA,007,3\nNA,7,1\nNA,Café,2\n17850,7,4\n17850,007,5\n"
 ROWS = [line.split(",") for line in CLEAN.splitlines()]

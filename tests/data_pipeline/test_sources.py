@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from data_pipeline import limits, places
-from data_pipeline.build import Sizes
+from data_pipeline import limits
 from data_pipeline.config import DataConfig
 from data_pipeline.errors import DataError
 from data_pipeline.load import load_encoders
+from data_pipeline.sources import locations
+from data_pipeline.stages.pipeline import Sizes
 
 LOG = "user,item,time\n1,1,10\n1,2,20\n1,3,30\n"
 ITEMS = {"train": "1", "val": "2", "test": "3"}
@@ -99,14 +100,14 @@ def test_recbole_files_bring_their_types(write, prepared):
 
 def test_a_named_set_is_downloaded_once_and_checked(server, prepared, monkeypatch):
     address, folder, fetched = server
-    monkeypatch.setattr(places, "MOVIELENS_URL", address)
+    monkeypatch.setattr(locations, "MOVIELENS_URL", address)
     with pytest.raises(DataError, match=r"Could not download ml-1m.*404.*PINSWEEP_DATA"):
         prepared("ml-1m")
     (folder / "ml-1m.zip").write_bytes(archive := zipped(RELEASES["ml-1m"], "ml-1m/"))
     with pytest.raises(DataError, match=r"SHA256 hash.*does not match"):
         prepared("ml-1m")
-    assert not list(places.named_folder().iterdir())
-    monkeypatch.setitem(places.NAMED, "ml-1m", hashlib.sha256(archive).hexdigest())
+    assert not list(locations.named_folder().iterdir())
+    monkeypatch.setitem(locations.NAMED, "ml-1m", hashlib.sha256(archive).hexdigest())
     fetched.clear()
     assert items_of(prepared("ml-1m")) == items_of(prepared("ml-1m")) == ITEMS
     assert fetched == ["/ml-1m.zip"]

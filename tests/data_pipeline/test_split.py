@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data_pipeline.build import Sizes
 from data_pipeline.errors import DataError
-from data_pipeline.split import stable_order
+from data_pipeline.stages.pipeline import Sizes
+from data_pipeline.stages.split import stable_order
 
 PARTS = ("train", "val", "test")
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)

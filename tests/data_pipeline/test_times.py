@@ -4,9 +4,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from data_pipeline.build import Sizes
 from data_pipeline.errors import DataError
-from data_pipeline.values import as_numbers
+from data_pipeline.readers.values import as_numbers
+from data_pipeline.stages.pipeline import Sizes
 
 MOMENTS = [
     datetime(2020, 2, 1, 9, 5, tzinfo=UTC),

@@ -12,8 +12,8 @@ import typer
 import yaml
 
 from orchestrator import run_sweep
-from orchestrator.cli import app, main
 from orchestrator.cluster.session import private_ray
+from orchestrator.commands.app import app, main
 from orchestrator.config import load_config
 from orchestrator.training.trainer import Trainer
 

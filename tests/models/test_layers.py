@@ -6,9 +6,9 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from models import config as layers
-from models.block import Block
-from models.ops.portable import upload
+from models.graph import config as layers
+from models.graph.block import Block
+from models.ops.torch_ops import upload
 from sampling.config import FullConfig, WalkConfig
 from sampling.neighborhoods import Level, Step
 

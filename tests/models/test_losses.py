@@ -5,10 +5,10 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from models import losses
-from models.config import HistoryConfig
+from models.graph import losses
+from models.sections import HistoryConfig
 from orchestrator.training.settings import TrialSettings
-from orchestrator.training.stack import Stack
+from orchestrator.training.trainer import Trainer
 
 
 def test_losses_equal_values_worked_out_on_paper():
@@ -26,8 +26,7 @@ def softmax_stack(data, count):
     settings = TrialSettings(
         model={"name": "none", "target_ids": True}, objective=objective, train={"batches": 30}
     )
-    stack = Stack(settings, data, torch.device("cpu"), True)
-    stack.load({1: stack.initial_state(1)}, 0)
+    stack = Trainer(settings, data, [1]).learner
     torch.manual_seed(0)
     torch.nn.init.normal_(stack.network.as_target, std=0.5)
     return stack

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sampling.batches import Batches
 from sampling.config import PairsConfig
 from sampling.graph import Interactions
-from sampling.negatives import Negatives, hard_band, hard_pools
 from sampling.neighborhoods import Sampler
-from sampling.positives import cointeracted, next_items
+from sampling.pairs.batches import Batches
+from sampling.pairs.negatives import Negatives, hard_band, hard_pools
+from sampling.pairs.positives import cointeracted, next_items
 
 
 def shared_users(events):

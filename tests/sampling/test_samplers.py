@@ -4,7 +4,7 @@ import pytest
 from sampling.config import ClusterConfig, FullConfig, LayerwiseConfig, SaintConfig, UniformConfig
 from sampling.graph import Interactions
 from sampling.neighborhoods import Level, Step
-from sampling.subgraph import partition
+from sampling.samplers.subgraph import partition
 
 BATCH = np.array([0, 2, 5, 10, 11])
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sampling.config import WalkConfig
 from sampling.graph import Interactions
 from sampling.neighborhoods import Level, Step
-from sampling.walks import Walker
+from sampling.samplers.walks import Walker
 
 
 def walk(walker, items, walks=40_000, restart=0.5, key=1, length=3, stop=False, size=12, **more):
@@ -59,7 +59,7 @@ def test_directed_walks_follow_the_order_of_events(small_graph, backwards):
 
 def test_stopping_walks_agree_with_dgl(small_graph):
     dgl = pytest.importorskip("dgl")
-    from sampling.dgl_adapter import heterograph
+    from sampling.samplers.dgl import heterograph
 
     dgl.seed(0)
     sampler = dgl.sampling.PinSAGESampler(heterograph(small_graph), "item", "user", 3, 0.5, 40_000, 12)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from data_pipeline.dataset import Dataset, Events
-from orchestrator.store import Store
+from orchestrator.storage.store import Store
 from orchestrator.training.records import Epoch, Finished
 from orchestrator.training.settings import TrialSettings
 
@@ -58,7 +58,7 @@ class MadeUpSweep:
         return TrialSettings.model_validate(self.variants[variant].settings)
 
     def identity(self, variant, seed):
-        seed = 0 if self.settings(variant).deterministic else seed
+        seed = seed if self.settings(variant).traits.seeded else 0
         text = json.dumps([variant, seed, self.variants[variant].settings])
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -94,7 +94,7 @@ class MadeUpSweep:
 
     def train(self, variant, seed, first=1, last=None, shift=0.0):
         """Runs epochs `first` to `last`, and finishes the trial at its end. `shift` alters the loss."""
-        identity, counting = self.identity(variant, seed), self.settings(variant).deterministic
+        identity, counting = self.identity(variant, seed), not self.settings(variant).traits.iterative
         epochs = 1 if counting else self.epochs
         if first == 1:
             (self.store.trial(identity) / "curve.jsonl").unlink(missing_ok=True)

@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
-from orchestrator.cli import main
+from orchestrator.commands.app import main
 from orchestrator.report import write_report
 from tests.orchestrator.report.made_up import HOSTILE, MadeUpSweep, Spec
 

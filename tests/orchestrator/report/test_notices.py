@@ -1,15 +1,13 @@
 import io
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from data_pipeline.dataset import Dataset, Events
-from orchestrator.report.notices import popularity_ranks
+from orchestrator import run_sweep
 from orchestrator.report.slices import bands
-from orchestrator.report.summary import print_summary
+from orchestrator.report.terminal import print_summary
 from tests.orchestrator.report.made_up import HOSTILE, POPULARITY, MadeUpSweep, Spec
 
 
@@ -31,7 +29,7 @@ def test_the_summary_names_every_kind_of_trouble(tmp_path):
         "good failed on seed 3: out of memory",
         "seeds 1, 2 and 3 of late",
         "flat collapsed on 3 of 3 seeds",
-        "scores below popularity",
+        "scores below pop (",
     ]
     assert all(text in line for text, line in zip(expected, warnings, strict=True))
     assert warnings[-1].startswith("Warning: flat (")
@@ -43,21 +41,16 @@ def test_the_summary_shows_names_as_typed_and_no_password(awkward):
     assert "hunter2" not in text
 
 
-@pytest.mark.parametrize("repeats", [False, True])
-def test_popularity_ranks_equal_a_brute_force_count(repeats):
-    rng = np.random.default_rng(0)
-    histories = [rng.permutation(12)[: rng.integers(2, 9)] for _ in range(30)]
-    train = Events(
-        np.repeat(np.arange(30, dtype=np.int32), [len(h) - 1 for h in histories]),
-        np.concatenate([h[:-1] for h in histories]),
-    )
-    val = Events(np.arange(30, dtype=np.int32), np.array([h[-1] for h in histories]))
-    counts = np.bincount(train.item, minlength=12)
-    expected = [
-        sum(counts[item] >= counts[h[-1]] for item in range(12) if repeats or item not in h[:-1])
-        for h in histories
-    ]
-    assert popularity_ranks(Dataset(30, 12, train, val, val, (), (), repeats, {})).tolist() == expected
+def test_a_sweep_without_popularity_is_held_against_it_all_the_same(own_folders):
+    variants = {
+        "untrained": {"model": {"name": "none", "features": False}, "train": {"epochs": 1, "batches": 1}},
+        "top": POPULARITY,
+    }
+    config = {"name": "s", "data": {"source": "synthetic"}, "variants": variants, "seeds": [1]}
+    run_sweep(config, only="untrained", quiet=True, in_process=True)
+    said = summary("runs/s")
+    floor = run_sweep(config, quiet=True, in_process=True).set_index("variant").val_hit_at_10["top"]
+    assert f"below popularity ({floor:.4f}) on validation Hit@10" in said
 
 
 @given(st.lists(st.integers(0, 2000), min_size=1, max_size=60))

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from orchestrator.errors import UserError
-from orchestrator.report.metrics import Metric
+from orchestrator.evaluation.config import Metric
 from orchestrator.report.study import load_study
 from orchestrator.report.verdicts import judge
 from tests.orchestrator.report.made_up import POPULARITY, MadeUpSweep, Spec

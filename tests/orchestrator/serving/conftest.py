@@ -1,14 +1,11 @@
-import sys
-
 import pytest
 import yaml
 
 from data_pipeline.config import DataConfig
 from data_pipeline.load import load
 from data_pipeline.prepare import prepare
-from orchestrator.cli import main
-from orchestrator.identity import Identities
-from orchestrator.store import open_store
+from orchestrator.storage.store import open_store
+from orchestrator.sweep.identity import Identities
 from orchestrator.training.settings import TrialSettings
 from orchestrator.training.trainer import Trainer
 
@@ -39,7 +36,7 @@ def make_run(tmp_path_factory):
             store.keep_data(prepared, data)
             for name, settings in variants.items():
                 for seed in seeds:
-                    identity = Identities(data.manifest["fingerprint"], []).of(settings, seed)
+                    identity = Identities(data.manifest, []).of(settings, seed)
                     trials.append({"variant": name, "seed": seed, "identity": identity})
                     trainer = Trainer(settings, data, [seed])
                     store.begin(identity)
@@ -57,16 +54,3 @@ def make_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def run(make_run):
     return make_run(VARIANTS)
-
-
-@pytest.fixture
-def pinsweep(capsys, monkeypatch):
-    """The command, in this process. Gives its exit status, output and messages."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def pinsweep(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(list(map(str, arguments)))
-        return exit.value.code, *capsys.readouterr()
-
-    return pinsweep

@@ -142,5 +142,5 @@ def test_an_export_answers_but_cannot_be_changed(exported, pinsweep, tmp_path):
     assert (status, len(shown.splitlines())) == (0, 12) and "Variant history" in said
     assert "is an export" in pinsweep("recommend", exported, "--user", 1, "--refit")[2]
     record = shutil.copytree(exported, tmp_path / "newer") / "model" / "data" / "saved" / "model.json"
-    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
+    record.write_text(record.read_text().replace('"format_version": 2', '"format_version": 99'))
     assert "Upgrade pinsweep" in pinsweep("recommend", tmp_path / "newer", "--user", 1)[2]

@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from data_pipeline.synthetic import ADJECTIVES, GENRES, NOUNS
+from data_pipeline.sources.synthetic import ADJECTIVES, GENRES, NOUNS
 from orchestrator.errors import UserError
 from orchestrator.serving import load_model
 
@@ -124,7 +124,7 @@ def test_an_export_includes_them(run, table, pinsweep, tmp_path):
 @pytest.mark.parametrize(
     ("variant", "text", "message"),
     [
-        ("markov", NEW, "markov counts events"),
+        ("markov", NEW, "markov knows an item by its events"),
         ("history", NEW.replace("genres", "genre"), "needs one column each for .*'genres'"),
         ("history", NEW.replace("item,", "thing,"), "needs one column each for 'item'"),
         ("history", NEW + "n1,Other,2001,War\n", "line 4: 'item' 'n1' has an earlier row"),

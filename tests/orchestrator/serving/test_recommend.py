@@ -68,7 +68,8 @@ def test_a_known_user_is_their_whole_history(run, model):
 def test_stored_user_vectors_change_nothing(run):
     model, users = load_model(run, "history"), ["7", "3", "7", "600"]
     after = model.for_users(users)
-    encoding_afresh = Recommender(model.settings, model.labels, model.log, model.repeats, model.scorer, "")
+    del model.fitted.weights["users"]
+    encoding_afresh = Recommender(model.fitted, model.labels, model.log, "")
     before = encoding_afresh.for_users(users)
     assert before["user"].to_pylist() == [user for user in users for _ in range(10)]
     assert before.drop_columns("score") == after.drop_columns("score")

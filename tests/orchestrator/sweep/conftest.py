@@ -7,13 +7,13 @@ import pytest
 import yaml
 from rich.console import Console
 
-from orchestrator.agenda import Agenda
 from orchestrator.config import load_config
-from orchestrator.plan import Plan
-from orchestrator.progress import Progress
 from orchestrator.results import load_sweep
-from orchestrator.store import open_store
-from orchestrator.worker import Place, Worker
+from orchestrator.storage.store import open_store
+from orchestrator.sweep.plan import Plan
+from orchestrator.sweep.progress import Progress
+from orchestrator.sweep.scheduler import Scheduler
+from orchestrator.sweep.worker import Place, Worker
 
 FAULTY = '''
 import os, pathlib, signal, time
@@ -43,12 +43,8 @@ class Sampler:
 
 
 @pytest.fixture(autouse=True)
-def own_folders(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv("PINSWEEP_CACHE", str(tmp_path_factory.getbasetemp() / "sweep-cache"))
-    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
-        monkeypatch.delenv(name, raising=False)
+def in_own_folders(own_folders):
+    pass
 
 
 @pytest.fixture
@@ -86,23 +82,25 @@ def faulty(tmp_path):
 
 @pytest.fixture
 def train(planted, tmp_path):
-    """Works through a sweep's agenda in this process, with real trainers. It stops dead after `steps`."""
+    """Works through a sweep's scheduler in this process, with real trainers. It stops dead after `steps`."""
 
     def run(document, output="out", only=(), steps=None, meddle=None):
         jobs, console = [], Console(record=True, width=200)
         with open_store(tmp_path / output) as store:
             plan = Plan(load_config(document), only, store, planted.manifest)
             plan.write()
-            agenda = Agenda(plan, Progress(console))
-            agenda.use(workers=1, stack=5)
-            while steps != 0 and (job := agenda.start("job")):
+            scheduler = Scheduler(plan, Progress(console))
+            scheduler.use(workers=1, stack=5)
+            while steps != 0 and (job := scheduler.start("job")):
                 jobs.append(job)
                 worker, going = Worker(job, planted, Place()), True
                 while going and steps != 0:
                     report = worker.step()
-                    going = not (meddle and meddle(agenda, job, report)) and agenda.deliver("job", report)
+                    going = not (meddle and meddle(scheduler, job, report)) and scheduler.deliver(
+                        "job", report
+                    )
                     steps = steps and steps - 1
-            assert steps == 0 or agenda.over
+            assert steps == 0 or scheduler.over
         return SimpleNamespace(sweep=load_sweep(tmp_path / output), jobs=jobs, said=console.export_text())
 
     return run

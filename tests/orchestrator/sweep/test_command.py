@@ -15,8 +15,8 @@ import pytest
 import torch
 
 from orchestrator.results import load_sweep
+from orchestrator.training.process import choose_device
 from orchestrator.training.settings import TrialSettings
-from orchestrator.worker import Place, choose_device
 
 SCRIPTS = Path(__file__).parents[3] / "scripts"
 
@@ -89,6 +89,6 @@ def test_a_few_runs_of_the_kill_drill():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a card")
 def test_without_a_usable_card_auto_falls_back_and_an_explicit_gpu_is_refused():
-    assert choose_device(TrialSettings(), Place(gpu=True)) == "cpu"
+    assert choose_device(TrialSettings().traits, gpu=True) == "cpu"
     with pytest.raises(RuntimeError, match="CUDA build"):
-        choose_device(TrialSettings(), Place(gpu=True, gpu_required=True))
+        choose_device(TrialSettings().traits, gpu=True, required=True)

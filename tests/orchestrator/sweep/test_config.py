@@ -186,7 +186,7 @@ def test_paths_start_beside_the_config(tmp_path):
     ("arguments", "status", "text"),
     [
         (["--help"], 0, "--dry-run"),
-        (["demo", "--dry-run"], 0, "Nothing was run"),
+        (["demo", "--dry-run"], 0, "No trial was run"),
         (["demo", "--set", "train.epochs=0"], 2, "train.epochs is 0"),
         (["demo", "--set", "data.source=absent.csv"], 2, "there is no such file"),
         (["demo", "--only", "pinsag"], 2, "Did you mean 'pinsage'?"),

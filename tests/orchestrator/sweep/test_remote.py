@@ -9,9 +9,9 @@ import pytest
 
 from orchestrator.config import load_config
 from orchestrator.errors import UserError
-from orchestrator.plan import Plan
-from orchestrator.remote import local_copy, working_copy
 from orchestrator.results import load_sweep
+from orchestrator.storage.remote import local_copy, working_copy
+from orchestrator.sweep.plan import Plan
 
 
 @pytest.fixture

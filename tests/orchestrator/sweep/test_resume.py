@@ -8,8 +8,8 @@ import pytest
 
 from orchestrator.errors import UserError
 from orchestrator.results import load_sweep
-from orchestrator.store import open_store
-from orchestrator.tables import write_tables
+from orchestrator.storage.store import open_store
+from orchestrator.storage.tables import write_tables
 
 COUNT = {"model": {"name": "popularity"}}
 
@@ -109,9 +109,9 @@ def test_a_loss_that_is_not_finite_fails_the_trial_by_name(tiny, train):
 
 
 def test_one_seed_that_kills_its_worker_does_not_take_its_companions_along(tiny, train):
-    def die(agenda, job, report):
+    def die(scheduler, job, report):
         if dies := 2 in job.seeds and report.epoch == 2:
-            agenda.lose("job", "it died", "")
+            scheduler.lose("job", "it died", "")
         return dies
 
     run = train(tiny(seeds=[1, 2, 3]), meddle=die)
@@ -122,10 +122,10 @@ def test_one_seed_that_kills_its_worker_does_not_take_its_companions_along(tiny,
 def test_deaths_do_not_add_up_while_the_trial_gets_on(tiny, train, figures):
     seen = set()
 
-    def die(agenda, job, report):
+    def die(scheduler, job, report):
         if dies := report.epoch and report.epoch not in seen:
             seen.add(report.epoch)
-            agenda.lose("job", "it died", "")
+            scheduler.lose("job", "it died", "")
         return dies
 
     run = train(tiny(epochs=6), meddle=die)
@@ -155,7 +155,7 @@ def test_outputs_that_are_in_use_foreign_or_from_the_future_are_refused(tiny, tr
     with pytest.raises(UserError, match=r"config\.yaml would be overwritten"):
         train(tiny(), ".")
     record = train(tiny()).sweep.trials[0].folder / "record.json"
-    record.write_text(json.dumps({"format_version": 2}))
+    record.write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="Upgrade pinsweep"):
         load_sweep("out")
     record.write_text("{")

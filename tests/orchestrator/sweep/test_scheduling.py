@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from orchestrator.cluster.capacity import Machine, allocate
 from orchestrator.config.schema import Resources
 from orchestrator.errors import UserError
-from orchestrator.grouping import group
-from orchestrator.plan import Task
+from orchestrator.sweep.plan import Task
+from orchestrator.sweep.scheduler import group
 from orchestrator.training.settings import TrialSettings
 
 

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from orchestrator.config import load_config
-from orchestrator.driver import failures
-from orchestrator.tables import write_tables
+from orchestrator.storage.tables import write_tables
+from orchestrator.sweep.driver import failures
 from orchestrator.training.records import Epoch, Finished
 
 RATE = {"train": {"learning_rate": {"range": [1e-5, 3e-2], "log": True}}}
@@ -36,7 +36,7 @@ def test_each_variant_gets_the_budget_and_its_winner_runs_across_the_seeds(tiny,
 
 
 def test_test_figures_steer_nothing(tiny, train):
-    def invert(agenda, job, report):
+    def invert(scheduler, job, report):
         for event in report.events:
             values = event.values if isinstance(event, Epoch) else event.metrics
             assert isinstance(event, Epoch | Finished)

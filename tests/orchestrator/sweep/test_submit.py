@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,10 +18,11 @@ import pytest
 import requests
 import yaml
 
-from orchestrator.bundle import CONFIG, copy_sweep
+from orchestrator.cluster.submit.bundle import CONFIG, copy_sweep
 from orchestrator.config import load_config
 from orchestrator.errors import UserError
 from orchestrator.results import load_sweep
+from tests.models.registered import FOLDERS
 
 BIN = Path(sys.executable).parent
 
@@ -82,6 +84,8 @@ def submit(head, *arguments, **environment):
 
 def test_a_sweep_is_submitted_stopped_resumed_and_brought_back(head, tiny, faulty, train, figures, tmp_path):
     config = tiny({"own": faulty(fault="hang", at=30, once=str(tmp_path / "hanging"))}, seeds=[1])
+    shutil.copy(Path(FOLDERS[0], "my_model.py"), "example.py")
+    config["variants"]["simgcl"] = {"model": {"name": "custom", "path": "example:SimGCL"}}
     Path("c.yaml").write_text(yaml.safe_dump(config))
     secret = secrets.token_hex(12)
     arguments = ["c.yaml", "--detach", "--output", "back", "--env", "SOME_SECRET"]
@@ -157,6 +161,6 @@ def test_local_data_and_plugins_travel_with_the_job(tiny, faulty, tmp_path, monk
     ]
     assert [path.name for path in Path("job").glob("*.py")] == ["travelling.py"]
 
-    monkeypatch.setattr("orchestrator.bundle.MOST_DATA", 10)
+    monkeypatch.setattr("orchestrator.cluster.submit.bundle.MOST_DATA", 10)
     with pytest.raises(UserError, match="Put it on S3"):
         copy_sweep(config, tmp_path / "large")

@@ -14,7 +14,7 @@ from orchestrator import run_sweep
 from orchestrator.cluster.session import private_ray
 from orchestrator.errors import UserError
 from orchestrator.results import load_sweep
-from orchestrator.store import Store
+from orchestrator.storage.store import Store
 
 
 @pytest.fixture(scope="module", autouse=True)

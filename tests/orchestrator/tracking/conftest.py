@@ -72,7 +72,7 @@ def server(empty_database, tmp_path_factory):
     command = [
         sys.executable,
         "-c",
-        "from orchestrator.cli import main; main()",
+        "from orchestrator.commands.app import main; main()",
         "ui",
         "--port",
         str(_free_port()),

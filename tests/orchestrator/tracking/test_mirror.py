@@ -10,7 +10,7 @@ import psutil
 import pytest
 import requests
 
-from orchestrator.cli import main
+from orchestrator.commands.app import main
 from orchestrator.report import write_report
 from orchestrator.tracking import Mirror
 from tests.orchestrator.report.made_up import MadeUpSweep, Spec

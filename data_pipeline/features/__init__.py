@@ -1,0 +1,1 @@
+"""From tables of items and users to model inputs."""

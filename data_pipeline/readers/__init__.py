@@ -1,0 +1,1 @@
+"""From a file's bytes to columns of ids, times and values."""

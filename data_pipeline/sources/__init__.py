@@ -1,0 +1,1 @@
+"""Where a log is, and which of its files hold what."""

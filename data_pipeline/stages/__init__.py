@@ -1,0 +1,1 @@
+"""The passes over a log, on Dask: scan, shuffle, split."""

@@ -1,0 +1,243 @@
+"""The passes from a source's files to a prepared data set, in order."""
+
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from data_pipeline.config import DataConfig, TimeSplit
+from data_pipeline.errors import DataError, shown
+from data_pipeline.features.side_tables import Side, SideSource, read_side
+from data_pipeline.features.writing import write_catalogue
+from data_pipeline.load import FORMAT_VERSION, PARTS, batches
+from data_pipeline.readers import times
+from data_pipeline.readers.table import Table
+from data_pipeline.sources import files, known_formats, synthetic
+from data_pipeline.stages.executor import DaskExecutor, executor
+from data_pipeline.stages.scan import ScannedLog, event_columns, scan
+from data_pipeline.stages.shuffle import Shuffled, Slice, shuffle
+from data_pipeline.stages.split import Census, Overlap, Rules, count_bucket, order_bucket, write_bucket
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How much one task takes on. The result does not depend on it."""
+
+    block_bytes: int | None = None
+    bucket_rows: int | None = None
+
+
+def _clamped(size: int, least: int, most: int) -> int:
+    return min(max(size, least), most)
+
+
+def build(
+    config: DataConfig, found: dict[str, list[files.File]], folder: Path, scratch: Path, sizes: Sizes
+) -> dict[str, Any]:
+    """Write everything but the manifest into `folder`, and return the manifest."""
+    with executor(config.scheduler, scratch) as dask:
+        tables, sides = open_sources(config, found, scratch, dask)
+        # Small tasks stay in the processor's cache. But each block holds a slice of each bucket, and
+        # lists its own ids, so both grow with the log.
+        total = sum(table.file.size for _, table in tables)
+        block = sizes.block_bytes or _clamped(total // 16, 2 << 20, 16 << 20)
+        log = scan(tables, config, scratch, dask, block)
+        if not log.spills:
+            raise _nothing_left(config, log.rows, log.dropped)
+        bucket = sizes.bucket_rows or _clamped(log.rows // 128, 1 << 17, 1 << 22)
+        shuffled = shuffle(log, _period(config, log), dask, bucket)
+        _check_dates(config, log, shuffled)
+        buckets, repeats = _order(shuffled, config, scratch, dask)
+        rules, censuses = _filter(buckets, shuffled, config, log.unit, dask)
+        dropped = sum(
+            (each.dropped for each in censuses), log.dropped + shuffled.dropped + Counter(repeat=repeats)
+        )
+        if not any(len(each.users) for each in censuses):
+            raise _nothing_left(config, log.rows, dropped, shuffled.span)
+        rows = dict(zip(PARTS, np.sum([each.rows for each in censuses], axis=0).tolist(), strict=True))
+        _check_parts(config, rows, dropped, shuffled.span)
+
+        items = np.any([each.items for each in censuses], axis=0)
+        trained = np.any([each.trained for each in censuses], axis=0)[items]
+        users = np.concatenate([each.users for each in censuses])
+        ids = {"item": shuffled.ids["item"].filter(items), "user": shuffled.ids["user"].take(users)}
+        catalogue = write_catalogue(folder, ids, sides, trained)
+        for part in PARTS:
+            (folder / part).mkdir()
+        firsts = np.cumsum([0] + [len(each.users) for each in censuses]).tolist()
+        jobs = [(b, rules, firsts[n], items, folder, f"part-{n:06}.parquet") for n, b in enumerate(buckets)]
+        dask.map("Writing", write_bucket, jobs)
+    return {
+        "format_version": FORMAT_VERSION,
+        "fingerprint": _fingerprint(folder, ids, config),
+        "source": config.public_source,
+        "users": len(users),
+        "items": len(trained),
+        "items_without_training_events": int((~trained).sum()),
+        "files": len(tables),
+        "input_rows": log.rows,
+        "rows": rows,
+        "dropped": dict(sorted(dropped.items())),
+        "equal_time_share": sum(each.tied_pairs for each in censuses) / sum(each.pairs for each in censuses),
+        "split": config.split.name,
+        "ties": config.ties,
+        "repeats": config.repeats,
+        "columns": event_columns(tables[0][1], config),
+        **catalogue,
+    }
+
+
+def open_sources(
+    config: DataConfig, found: dict[str, list[files.File]], scratch: Path, dask: DaskExecutor
+) -> tuple[list[tuple[int, Table]], dict[str, Side]]:
+    """Each table of events with the number of its part, and the item and user tables."""
+    found = {key: files.unpacked(each, scratch) for key, each in found.items()}
+    if config.source == "synthetic":
+        layout = synthetic.generate(config, scratch)
+    else:
+        layout = known_formats.recognise(found["source"], config)
+    parts = [layout.events] + [
+        known_formats.data_files(found[key]) for key in ("split.val", "split.test") if key in found
+    ]
+    jobs = [(file, layout.text, config) for part in parts for file in part]
+    numbers = [number for number, part in enumerate(parts) for _ in part]
+    tables = dask.map("Opening files", known_formats.open_events, jobs)
+    try:
+        names, *_ = (event_columns(table, config) for table in tables)
+    except DataError as error:
+        if len(layout.events) == 1:
+            raise
+        raise DataError(
+            f"{error} All {len(layout.events)} files of data.source are read as events. If some are not, "
+            "narrow it to a file or a glob."
+        ) from None
+    sides = {}
+    for role, own, source in (("item", config.items, layout.items), ("user", config.users, layout.users)):
+        if own:
+            source = SideSource(known_formats.data_files(found[f"{role}s.source"]), own)
+        if source:
+            sides[role] = read_side(source, role, names[role])
+    return list(zip(numbers, tables, strict=True)), sides
+
+
+def _period(config: DataConfig, log: ScannedLog) -> tuple[int, int] | None:
+    since, until = config.filters.since, config.filters.until
+    if since is None and until is None:
+        return None
+    return (
+        times.NEVER if since is None else times.moment(since, log.unit),
+        -(times.NEVER + 1) if until is None else times.moment(until, log.unit),
+    )
+
+
+def _check_dates(config: DataConfig, log: ScannedLog, shuffled: Shuffled) -> None:
+    """Step counters, 20240131 and spreadsheet serials sort well as seconds, but are no dates."""
+    moments = [config.filters.since, config.filters.until]
+    moments += [config.split.val, config.split.test] if isinstance(config.split, TimeSplit) else []
+    dates = [moment for moment in moments if isinstance(moment, str)]
+    if dates and log.unit and not config.time_format and shuffled.span[1] < 10 * times.YEAR:
+        raise DataError(
+            f"The config has the date {dates[0]}, but the log's times are numbers that are not Unix times. "
+            "Give a number like theirs instead, or set data.time_format (for example to '%Y%m%d')."
+        )
+
+
+def _order(
+    shuffled: Shuffled, config: DataConfig, scratch: Path, dask: DaskExecutor
+) -> tuple[list[Slice], int]:
+    jobs = [(slices, scratch / f"bucket-{n}", config) for n, slices in enumerate(shuffled.buckets)]
+    try:
+        results = dask.map("Sorting", order_bucket, jobs)
+    except Overlap as overlap:
+        kind, user, item, earlier, later = overlap.args
+        event = f"user {shown(shuffled.ids['user'][user])} has item {shown(shuffled.ids['item'][item])}"
+        if kind == "early":
+            raise DataError(
+                f"The splits overlap in time: {event} in {PARTS[later]}, before their last event in "
+                f"{PARTS[earlier]}. A model would learn from the future. Set data.split.ordered to false "
+                "to allow it."
+            ) from None
+        remedy = ", or set data.repeats to keep if these are two events" if config.repeats == "first" else ""
+        raise DataError(
+            f"The splits overlap: {event} in both {PARTS[earlier]} and {PARTS[later]}. Remove one{remedy}."
+        ) from None
+    for path in {piece.path for slices in shuffled.buckets for piece in slices}:
+        path.unlink()
+    return [bucket for bucket, _ in results], sum(repeats for _, repeats in results)
+
+
+def _filter(
+    buckets: list[Slice], shuffled: Shuffled, config: DataConfig, unit: str | None, dask: DaskExecutor
+) -> tuple[Rules, list[Census]]:
+    """Remove rare users and items in turn, until all that remain have enough events."""
+    split, filters = config.split, config.filters
+    cuts = (
+        tuple(times.moment(cut, unit) for cut in (split.val, split.test))
+        if isinstance(split, TimeSplit)
+        else ()
+    )
+    if cuts and cuts[0] >= cuts[1]:
+        raise DataError("data.split.val must be earlier than data.split.test.")
+    rules = Rules(filters.min_user_events, np.ones(len(shuffled.ids["item"]), np.bool_), split.name, cuts)
+    while True:
+        censuses = dask.map("Splitting", count_bucket, [(bucket, rules) for bucket in buckets])
+        counts = sum((each.core for each in censuses), np.zeros(len(rules.items), np.int64))
+        rare = (counts > 0) & (counts < filters.min_item_events)
+        if not rare.any():
+            return rules, censuses
+        rules = replace(rules, items=rules.items & ~rare)
+
+
+def _account(dropped: Counter[str], span: tuple[int, int] | None, config: DataConfig) -> str:
+    reasons = ", ".join(f"{count:,} ({reason})" for reason, count in dropped.most_common() if count)
+    account = f" Dropped: {reasons}." if reasons else ""
+    if span and config.columns.time is not False:
+        account += f" The log runs from {times.spoken(span[0])} to {times.spoken(span[1])} UTC."
+    return account
+
+
+def _nothing_left(
+    config: DataConfig, rows: int, dropped: Counter[str], span: tuple[int, int] | None = None
+) -> DataError:
+    if not rows:
+        return DataError(f"{config.public_source} has no rows of data. Export it again.")
+    return DataError(
+        f"None of the {rows:,} rows of {config.public_source} is left.{_account(dropped, span, config)} "
+        "Check data.columns, data.filters and data.split."
+    )
+
+
+def _check_parts(
+    config: DataConfig, rows: dict[str, int], dropped: Counter[str], span: tuple[int, int]
+) -> None:
+    remedy = {
+        "last": "A user needs three events to be in all splits. Check data.columns and data.filters.",
+        "time": "Move data.split.val and data.split.test.",
+        "files": "Held-out events count only for users who have training events. Check their ids.",
+    }
+    for part, count in rows.items():
+        if not count:
+            raise DataError(
+                f"The {part} split of {config.public_source} is empty.{_account(dropped, span, config)} "
+                f"{remedy[config.split.name]}"
+            )
+
+
+def _fingerprint(folder: Path, ids: dict[str, pa.Array], config: DataConfig) -> str:
+    """A hash of all that a trial sees: the same events give the same one, from any file on any machine."""
+    digest = hashlib.sha256(json.dumps([config.repeats, *(own.to_pylist() for own in ids.values())]).encode())
+    for part in PARTS:
+        users, items = hashlib.sha256(), hashlib.sha256()
+        for user, item in batches(folder / part, ["user", "item"]):
+            users.update(user.data)
+            items.update(item.data)
+        digest.update(users.digest() + items.digest())
+    with np.load(folder / "features.npz") as arrays:
+        for name in arrays.files:
+            digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()[:16]

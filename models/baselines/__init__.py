@@ -1,0 +1,1 @@
+"""Models that count or solve instead of training. Each file holds one, whole."""

@@ -1,0 +1,1 @@
+"""Graph recommenders: an encoder of items over any layer, a query, and their learner."""

@@ -1,0 +1,1 @@
+"""The operations as Numba kernels, for the CPU."""

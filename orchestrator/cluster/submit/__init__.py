@@ -1,0 +1,1 @@
+"""`pinsweep submit`: sends a sweep to a cluster through Ray's Jobs API."""

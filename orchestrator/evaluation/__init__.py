@@ -1,0 +1,1 @@
+"""What a model is asked, where its answers rank the targets, and what that scores."""

@@ -1,0 +1,90 @@
+"""The `evaluate` section, and the names of metrics."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from orchestrator.errors import UserError
+from sampling.config import Config, Count
+
+SPLITS = {"val": "validation", "test": "test"}
+_KINDS = {"hit": "Hit", "ndcg": "NDCG", "mrr": "MRR", "coverage": "Coverage"}
+_NAME = re.compile(r"(?:(val|test)_)?(?:(hit|ndcg)(?:_at_|@)([1-9]\d{0,8})|mrr)")
+
+
+@dataclass(frozen=True)
+class Metric:
+    split: str
+    kind: str
+    k: int | None = None
+
+    @classmethod
+    def parse(cls, name: str) -> "Metric":
+        """Read a name such as `val_hit_at_10` or `NDCG@10`. Without a split, it is test."""
+        match = _NAME.fullmatch(name.strip().lower())
+        if match is None:
+            raise UserError(f"--metric is {name!r}. Name one such as hit@10, ndcg@10, mrr or val_hit_at_10.")
+        split, kind, k = match.groups()
+        return cls(split or "test", kind or "mrr", int(k) if k else None)
+
+    @property
+    def name(self) -> str:
+        return f"{self.split}_{self.kind}" + (f"_at_{self.k}" if self.k else "")
+
+    @property
+    def short(self) -> str:
+        return _KINDS[self.kind] + (f"@{self.k}" if self.k else "")
+
+    @property
+    def label(self) -> str:
+        return f"{SPLITS[self.split]} {self.short}"
+
+    @property
+    def title(self) -> str:
+        return f"{SPLITS[self.split].capitalize()} {self.short}"
+
+    def on(self, split: str) -> "Metric":
+        return replace(self, split=split)
+
+
+class EvaluateConfig(Config):
+    """Full ranking after each epoch."""
+
+    k: tuple[Count, ...] = Field((5, 10, 50, 200), min_length=1, max_length=50, description="List lengths.")
+    protocol: Literal["standard", "thesis"] = Field(
+        "standard", description="`standard` asks with all earlier events, `thesis` with training events only."
+    )
+    monitor: Literal["hit", "ndcg", "mrr"] = Field(
+        "hit", description="The validation metric that picks the epoch, at the `k` nearest to 10."
+    )
+    score: Literal["auto", "euclidean", "dot"] = Field(
+        "auto", description="`auto` is Euclidean for a last-item query with the margin or difference loss."
+    )
+    users: Count | None = Field(
+        None, description="Rank for a seeded sample of this many users between epochs, and all at the end."
+    )
+
+    @field_validator("k")
+    @classmethod
+    def _ascending(cls, k: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(k)))
+
+    @property
+    def main_k(self) -> int:
+        return min(self.k, key=lambda k: abs(k - 10))
+
+    @property
+    def monitored(self) -> Metric:
+        """The validation metric that picks the best epoch."""
+        return Metric("val", self.monitor, None if self.monitor == "mrr" else self.main_k)
+
+    def knows(self, split: str) -> str:
+        """The split at whose beginning the queries of `split` start."""
+        return "val" if self.protocol == "thesis" else split
+
+    def metrics(self, split: str) -> list[Metric]:
+        """All that a trial records for a split."""
+        at_k = [Metric(split, kind, k) for kind in ("hit", "ndcg") for k in self.k]
+        return [*at_k, Metric(split, "mrr"), Metric(split, "coverage", self.main_k)]

@@ -1,0 +1,1 @@
+"""Users' own layers, samplers and models: their source, importing them, and their errors."""

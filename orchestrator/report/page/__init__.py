@@ -1,0 +1,1 @@
+"""Writes report.html, and the tables and figures for papers."""

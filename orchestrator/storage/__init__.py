@@ -1,0 +1,1 @@
+"""Writes a sweep's output folder, here or on remote storage."""

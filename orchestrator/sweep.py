@@ -1,8 +1,0 @@
-"""`python -m orchestrator.sweep`, the same command as `pinsweep sweep`."""
-
-import sys
-
-from orchestrator.cli import main
-
-if __name__ == "__main__":
-    main(["sweep", *sys.argv[1:]])

@@ -1,0 +1,1 @@
+"""Runs a sweep: plans its trials, schedules them and stores what comes back."""

@@ -1,0 +1,1 @@
+"""What a step trains on: positives, negatives and their batches."""
