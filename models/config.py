@@ -3,13 +3,14 @@
 from typing import get_args
 
 from models.base import ModelConfig
+from models.baselines.ease import EASEConfig
 from models.baselines.item_knn import ItemKNNConfig
 from models.baselines.markov import MarkovConfig
 from models.baselines.popularity import PopularityConfig
 from models.custom.config import CustomConfig
 from models.graph.config import AnyGraphModel, PinSAGEConfig
 
-AnyModel = AnyGraphModel | PopularityConfig | ItemKNNConfig | MarkovConfig | CustomConfig
+AnyModel = AnyGraphModel | PopularityConfig | ItemKNNConfig | MarkovConfig | EASEConfig | CustomConfig
 
 MODELS: dict[str, type[ModelConfig]] = {
     kind.model_fields["name"].default: kind for kind in get_args(AnyModel)

@@ -1,5 +1,9 @@
-import numpy as np
+from dataclasses import replace
 
+import numpy as np
+import pytest
+
+from models.base import ModelError
 from models.config import MODELS
 from models.data import Queries, TrainingData
 
@@ -25,3 +29,18 @@ def test_counting_baselines_equal_dense_counts(small_graph):
     )
     for row, expected in zip(scores["markov"], following, strict=True):
         np.testing.assert_array_equal(row.argsort(kind="stable"), np.lexsort((count, expected)))
+
+
+def test_ease_equals_a_ridge_regression_of_each_item_on_the_others(small_graph):
+    watched, weights = small_graph.matrix().toarray().astype(float), np.zeros((12, 12))
+    for item in range(12):
+        others = np.arange(12) != item
+        x = watched[:, others]
+        weights[others, item] = np.linalg.solve(x.T @ x + 2 * np.eye(11), x.T @ watched[:, item])
+    asked = Queries(12, small_graph.item, small_graph.user_start[:-1], small_graph.user_start[1:])
+    np.testing.assert_allclose(scores_of("ease", small_graph, asked, l2=2), watched @ weights, atol=1e-5)
+
+
+def test_ease_refuses_a_catalogue_that_cannot_fit(small_graph):
+    with pytest.raises(ModelError, match="needs 16,000 GB for 1,000,000 items"):
+        scores_of("ease", replace(small_graph, n_items=10**6), None)
