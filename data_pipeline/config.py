@@ -4,7 +4,7 @@ import codecs
 import re
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -82,6 +82,7 @@ Moment = Annotated[int | FiniteFloat | str, BeforeValidator(_moment)]
 Location = Annotated[
     str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v), Field(min_length=1)
 ]
+Share = Annotated[float, Field(gt=0, lt=1)]
 Separator = Annotated[str, AfterValidator(_separator)]
 
 
@@ -111,6 +112,7 @@ class Columns(Section):
         None, description="The column of times, or false if the rows are in time order and have none."
     )
     rating: str | None = Field(None, description="The column that `min_rating` looks at.")
+    basket: str | None = Field(None, description="A column, such as the invoice, that joins a user's events.")
 
 
 class FeatureConfig(Section):
@@ -141,17 +143,19 @@ class Filters(Section):
 
 
 class LastSplit(Section):
-    """Each user's last event is for testing, and the one before it for validation."""
+    """Each user's last basket is for testing, and the one before it for validation."""
 
     name: Literal["last"] = "last"
+    ordered: ClassVar[bool] = True
 
 
 class TimeSplit(Section):
     """The same two cut-offs for all users."""
 
     name: Literal["time"] = "time"
-    val: Moment = Field(description="Validation starts at this time.")
-    test: Moment = Field(description="The test period starts at this time.")
+    val: Moment = Field(description="Validation starts at this time, or after this share of the events.")
+    test: Moment = Field(description="The test period starts at this time, or after this share.")
+    ordered: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -159,13 +163,33 @@ class TimeSplit(Section):
         return self
 
 
+class RandomSplit(Section):
+    """Each user's baskets are dealt out at random. At least one stays in train."""
+
+    name: Literal["random"] = "random"
+    val: Share = Field(0.1, description="The share of each user's baskets for validation.")
+    test: Share = Field(0.2, description="The share for testing.")
+    ordered: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _leaves_training(self) -> Self:
+        if self.val + self.test >= 1:
+            raise ValueError("`val` and `test` are the shares to hold out, and must add up to less than 1")
+        return self
+
+
 class FileSplit(Section):
-    """`data.source` holds the training events, and two more sources the rest."""
+    """`data.source` holds the training events, and other sources the rest."""
 
     name: Literal["files"] = "files"
-    val: Location = Field(description="The validation events.")
+    val: Share | Location = Field(
+        0.1, description="The validation events, or the share of each user's training baskets to take."
+    )
     test: Location = Field(description="The test events.")
     ordered: bool = Field(True, description="Refuse files in which a user's held-out event is not the later.")
+
+
+AnySplit = LastSplit | TimeSplit | RandomSplit | FileSplit
 
 
 class Synthetic(Section):
@@ -198,11 +222,13 @@ class DataConfig(Text):
     repeats: Literal["first", "keep"] = Field(
         "first", description="Count only a user's first event with an item, or keep them all."
     )
-    split: Annotated[LastSplit | TimeSplit | FileSplit, Field(discriminator="name"), _named("last")] = (
-        LastSplit()
+    split: Annotated[AnySplit, Field(discriminator="name"), _named("last")] = LastSplit()
+    ties: Literal["auto", "together", "file", "random"] = Field(
+        "auto",
+        description="A user's events at one time are a basket, or are put in an order. `auto` is `together`, "
+        "except that named data sets and logs without times keep their order.",
     )
-    ties: Literal["file", "random"] = Field("file", description="The order of events with equal times.")
-    seed: int = Field(0, ge=0, lt=2**63, description="Seeds `ties: random`.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds random splits and the order of equal times.")
     synthetic: Synthetic = Field(Synthetic(), description="The size of `source: synthetic`.")
     scheduler: str | None = Field(None, description="A dask.distributed scheduler's address. Default: local.")
 
@@ -211,7 +237,16 @@ class DataConfig(Text):
         timed = self.split.name == "time" or (self.filters.since, self.filters.until) != (None, None)
         if self.columns.time is False and timed:
             raise ValueError("time cut-offs and time filters need a time column, but columns.time is false")
+        if self.columns.basket and not self.together:
+            raise ValueError(f"columns.basket keeps events together, and ties is {self.ties}. Remove one")
         return self
+
+    @property
+    def together(self) -> bool:
+        """Whether a user's events at one time are a basket."""
+        if self.ties != "auto":
+            return self.ties == "together"
+        return bool(self.columns.basket) or self.source not in (*NAMED, "synthetic")
 
     @property
     def public_source(self) -> str:
@@ -222,7 +257,8 @@ class DataConfig(Text):
         """Every file, folder, glob or URL that this config names, by its key under `data`."""
         found = {} if self.source in (*NAMED, "synthetic") else {"source": self.source}
         if isinstance(self.split, FileSplit):
-            found |= {"split.val": self.split.val, "split.test": self.split.test}
+            found |= {"split.val": self.split.val} if isinstance(self.split.val, str) else {}
+            found |= {"split.test": self.split.test}
         sides = {"items.source": self.items, "users.source": self.users}
         return found | {key: side.source for key, side in sides.items() if side}
 

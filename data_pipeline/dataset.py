@@ -1,5 +1,6 @@
 """A prepared data set in memory: plain arrays that all trials share read-only."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +19,8 @@ class Events:
     item: NDArray[np.int32]
     time: NDArray[np.int64] | None = None
     """Nanoseconds since 1970, unless they were not loaded."""
+    basket: NDArray[np.int32] | None = None
+    """A rising number that the events of one basket share. None if every event is a basket of its own."""
 
     def __len__(self) -> int:
         return len(self.user)
@@ -86,6 +89,13 @@ class Dataset:
     def without_times(self) -> Self:
         train, val, test = (replace(events, time=None) for events in (self.train, self.val, self.test))
         return replace(self, train=train, val=val, test=test)
+
+    def with_digest_of_times(self) -> Self:
+        """Adds `times` to the manifest. The fingerprint covers the order of the events, not their times."""
+        digest = hashlib.sha256()
+        for events in self.train, self.val, self.test:
+            digest.update(b"" if events.time is None else events.time.data)
+        return replace(self, manifest=self.manifest | {"times": digest.hexdigest()[:16]})
 
     def sample(self, most_users: int, most_items: int) -> "Dataset":
         """The commonest items and some of their users, numbered anew."""

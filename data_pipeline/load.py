@@ -34,7 +34,10 @@ def load(path: Path | str, times: bool = True) -> Dataset:
     """Leaving out the `times` halves the memory."""
     path = Path(path)
     with _opened(path) as manifest:
-        train, val, test = (_events(path / part, manifest["rows"][part], times) for part in PARTS)
+        train, val, test = (
+            _events(path / part, manifest["rows"][part], times, manifest.get("baskets", False))
+            for part in PARTS
+        )
         items, users = (_features(path, role, manifest["features"][role]) for role in ("item", "user"))
         repeats = manifest["repeats"] == "keep"
         return Dataset(
@@ -95,8 +98,8 @@ def _opened(path: Path) -> Iterator[dict[str, Any]]:
         raise DataError(f"{path} is damaged ({error}). Delete it and prepare it again.") from None
 
 
-def _events(folder: Path, rows: int, times: bool) -> Events:
-    kinds = {"user": "i4", "item": "i4"} | ({"time": "i8"} if times else {})
+def _events(folder: Path, rows: int, times: bool, baskets: bool) -> Events:
+    kinds = {"user": "i4", "item": "i4"} | ({"time": "i8"} if times or baskets else {})
     columns: dict[str, Any] = {name: np.empty(rows, kind) for name, kind in kinds.items()}
     filled = 0
     for batch in batches(folder, list(columns)):
@@ -105,6 +108,10 @@ def _events(folder: Path, rows: int, times: bool) -> Events:
         filled += len(batch[0])
     if filled != rows:
         raise ValueError(f"{folder.name} has {filled:,} rows instead of {rows:,}")
+    if baskets:  # All events of a basket are stored with one time.
+        user, time = columns["user"], columns["time"] if times else columns.pop("time")
+        columns["basket"] = np.zeros(rows, np.int32)
+        np.cumsum((user[1:] != user[:-1]) | (time[1:] != time[:-1]), out=columns["basket"][1:])
     return Events(**columns)
 
 

@@ -17,7 +17,7 @@ from data_pipeline.sources import files, locations
 if TYPE_CHECKING:
     from data_pipeline.stages.pipeline import Sizes
 
-REVISION = 1
+REVISION = 2
 """Raise this when the same input would give another result, so that cached sets are prepared again."""
 
 CONTENT = {

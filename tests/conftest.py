@@ -60,19 +60,22 @@ def fit(planted):
     return fit
 
 
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
 @pytest.fixture
 def own_folders(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("PINSWEEP_CACHE", str(tmp_path_factory.getbasetemp() / "sweep-cache"))
     for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
         monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
-def pinsweep(capsys, monkeypatch):
+def pinsweep(capsys):
     """The command, in this process. Gives its exit status, output and messages."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
 
     def pinsweep(*arguments):
         with pytest.raises(SystemExit) as exit:

@@ -58,6 +58,15 @@ def as_compact_ids(values: pa.Array, name: str) -> Encoded:
     return distinct(numbers) if plain else as_ids(values, name)
 
 
+def as_hashes(values: pa.Array, name: str) -> NDArray[np.int64]:
+    """For ids that are only ever compared among one user's rows. 0 where missing."""
+    from pandas.util import hash_array
+
+    ids, codes = as_ids(values, name)
+    hashes = hash_array(ids.to_numpy(zero_copy_only=False), categorize=False).view(np.int64)
+    return np.where(as_mask(pc.equal(ids, "")), 0, hashes)[codes]
+
+
 def joined(lists: list[pa.Array]) -> pa.Array:
     if len({ids.type for ids in lists}) > 1:
         lists = [ids.cast(pa.string()) for ids in lists]

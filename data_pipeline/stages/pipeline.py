@@ -19,9 +19,12 @@ from data_pipeline.readers import times
 from data_pipeline.readers.table import Table
 from data_pipeline.sources import files, known_formats, synthetic
 from data_pipeline.stages.executor import DaskExecutor, executor
+from data_pipeline.stages.order import Overlap, order_bucket
 from data_pipeline.stages.scan import ScannedLog, event_columns, scan
 from data_pipeline.stages.shuffle import Shuffled, Slice, shuffle
-from data_pipeline.stages.split import Census, Overlap, Rules, count_bucket, order_bucket, write_bucket
+from data_pipeline.stages.split import Census, Rules, count_before, count_bucket, write_bucket
+
+MARKS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,7 @@ def build(
         _check_dates(config, log, shuffled)
         buckets, repeats = _order(shuffled, config, scratch, dask)
         rules, censuses = _filter(buckets, shuffled, config, log.unit, dask)
-        dropped = sum(
-            (each.dropped for each in censuses), log.dropped + shuffled.dropped + Counter(repeat=repeats)
-        )
+        dropped = sum((each.dropped for each in censuses), log.dropped + shuffled.dropped + repeats)
         if not any(len(each.users) for each in censuses):
             raise _nothing_left(config, log.rows, dropped, shuffled.span)
         rows = dict(zip(PARTS, np.sum([each.rows for each in censuses], axis=0).tolist(), strict=True))
@@ -71,10 +72,13 @@ def build(
             (folder / part).mkdir()
         firsts = np.cumsum([0] + [len(each.users) for each in censuses]).tolist()
         jobs = [(b, rules, firsts[n], items, folder, f"part-{n:06}.parquet") for n, b in enumerate(buckets)]
-        dask.map("Writing", write_bucket, jobs)
+        baskets = sum(dask.map("Writing", write_bucket, jobs)) % 2**64
+    columns = event_columns(tables[0][1], config)
+    tied = sum(each.tied_pairs for each in censuses)
+    asked = np.sum([each.held_out_users for each in censuses], axis=0).tolist()
     return {
         "format_version": FORMAT_VERSION,
-        "fingerprint": _fingerprint(folder, ids, config),
+        "fingerprint": _fingerprint(folder, ids, config, baskets),
         "source": config.public_source,
         "users": len(users),
         "items": len(trained),
@@ -83,11 +87,15 @@ def build(
         "input_rows": log.rows,
         "rows": rows,
         "dropped": dict(sorted(dropped.items())),
-        "equal_time_share": sum(each.tied_pairs for each in censuses) / sum(each.pairs for each in censuses),
+        "equal_time_share": tied / sum(each.pairs for each in censuses),
         "split": config.split.name,
-        "ties": config.ties,
+        "ordered": config.split.ordered,
+        "cuts": [times.spoken(cut) for cut in rules.cuts] if "time" in columns else [],
+        "held_out_users": dict(zip(PARTS[1:], asked, strict=True)),
+        "ties": "together" if config.together else "file" if config.ties == "auto" else config.ties,
+        "baskets": config.together and tied > 0,
         "repeats": config.repeats,
-        "columns": event_columns(tables[0][1], config),
+        "columns": columns,
         **catalogue,
     }
 
@@ -101,9 +109,8 @@ def open_sources(
         layout = synthetic.generate(config, scratch)
     else:
         layout = known_formats.recognise(found["source"], config)
-    parts = [layout.events] + [
-        known_formats.data_files(found[key]) for key in ("split.val", "split.test") if key in found
-    ]
+    held_out = (found.get(f"split.{part}") for part in PARTS[1:])
+    parts = [layout.events, *(known_formats.data_files(each) if each else [] for each in held_out)]
     jobs = [(file, layout.text, config) for part in parts for file in part]
     numbers = [number for number, part in enumerate(parts) for _ in part]
     tables = dask.map("Opening files", known_formats.open_events, jobs)
@@ -149,13 +156,19 @@ def _check_dates(config: DataConfig, log: ScannedLog, shuffled: Shuffled) -> Non
 
 def _order(
     shuffled: Shuffled, config: DataConfig, scratch: Path, dask: DaskExecutor
-) -> tuple[list[Slice], int]:
+) -> tuple[list[Slice], Counter[str]]:
     jobs = [(slices, scratch / f"bucket-{n}", config) for n, slices in enumerate(shuffled.buckets)]
     try:
         results = dask.map("Sorting", order_bucket, jobs)
     except Overlap as overlap:
         kind, user, item, earlier, later = overlap.args
         event = f"user {shown(shuffled.ids['user'][user])} has item {shown(shuffled.ids['item'][item])}"
+        if kind == "basket":
+            raise DataError(
+                f"The splits cut a basket: {event} in {PARTS[later]}, and another in {PARTS[earlier]} at the "
+                "same time or in the same basket. A model would be asked about a basket that it has seen "
+                "part of. Split whole baskets, or set data.ties to random if the two are unrelated events."
+            ) from None
         if kind == "early":
             raise DataError(
                 f"The splits overlap in time: {event} in {PARTS[later]}, before their last event in "
@@ -168,29 +181,49 @@ def _order(
         ) from None
     for path in {piece.path for slices in shuffled.buckets for piece in slices}:
         path.unlink()
-    return [bucket for bucket, _ in results], sum(repeats for _, repeats in results)
+    return [bucket for bucket, _ in results], sum((dropped for _, dropped in results), Counter())
 
 
 def _filter(
     buckets: list[Slice], shuffled: Shuffled, config: DataConfig, unit: str | None, dask: DaskExecutor
 ) -> tuple[Rules, list[Census]]:
     """Remove rare users and items in turn, until all that remain have enough events."""
-    split, filters = config.split, config.filters
-    cuts = (
-        tuple(times.moment(cut, unit) for cut in (split.val, split.test))
-        if isinstance(split, TimeSplit)
-        else ()
-    )
-    if cuts and cuts[0] >= cuts[1]:
-        raise DataError("data.split.val must be earlier than data.split.test.")
-    rules = Rules(filters.min_user_events, np.ones(len(shuffled.ids["item"]), np.bool_), split.name, cuts)
+    rules = Rules(config, np.ones(len(shuffled.ids["item"]), np.bool_))
     while True:
         censuses = dask.map("Splitting", count_bucket, [(bucket, rules) for bucket in buckets])
         counts = sum((each.core for each in censuses), np.zeros(len(rules.items), np.int64))
-        rare = (counts > 0) & (counts < filters.min_item_events)
-        if not rare.any():
+        rare = (counts > 0) & (counts < config.filters.min_item_events)
+        if rare.any():
+            rules = replace(rules, items=rules.items & ~rare)
+        elif isinstance(config.split, TimeSplit) and not rules.cuts and counts.any():
+            cuts = []
+            for cut in config.split.val, config.split.test:
+                # A log whose own times lie between 0 and 1 means times.
+                if isinstance(cut, float) and 0 < cut < 1 and shuffled.span[1] > times.UNITS["s"]:
+                    cuts.append(_time_of(int(cut * counts.sum() + 1e-6), buckets, rules, shuffled.span, dask))
+                else:
+                    cuts.append(times.moment(cut, unit))
+            if cuts[0] >= cuts[1]:
+                raise DataError(
+                    f"data.split.val falls at {times.spoken(cuts[0])}, and must be earlier than "
+                    f"data.split.test, which falls at {times.spoken(cuts[1])}. Move them apart."
+                )
+            rules = replace(rules, cuts=tuple(cuts))
+        else:
             return rules, censuses
-        rules = replace(rules, items=rules.items & ~rare)
+
+
+def _time_of(
+    event: int, buckets: list[Slice], rules: Rules, span: tuple[int, int], dask: DaskExecutor
+) -> int:
+    """The exact time of the event that has so many before it, by narrowing the span in a few passes."""
+    low, high = span[0], span[1] + 1
+    while high - low > 1:
+        marks = np.array([*range(low, high, -(-(high - low) // MARKS)), high])
+        before = sum(dask.map("Finding the cut-offs", count_before, [(b, rules, marks) for b in buckets]))
+        at = int(np.searchsorted(before, event, side="right"))
+        low, high = int(marks[at - 1]), int(marks[at])
+    return low
 
 
 def _account(dropped: Counter[str], span: tuple[int, int] | None, config: DataConfig) -> str:
@@ -215,8 +248,12 @@ def _nothing_left(
 def _check_parts(
     config: DataConfig, rows: dict[str, int], dropped: Counter[str], span: tuple[int, int]
 ) -> None:
+    needs = "three events"
+    if config.together:
+        needs = "three baskets, or events at three different times (see data.ties),"
     remedy = {
-        "last": "A user needs three events to be in all splits. Check data.columns and data.filters.",
+        "last": f"A user needs {needs} to be in all splits. Check data.columns and data.filters.",
+        "random": f"A user needs {needs} to be in all splits. Raise data.split.val and data.split.test.",
         "time": "Move data.split.val and data.split.test.",
         "files": "Held-out events count only for users who have training events. Check their ids.",
     }
@@ -228,9 +265,10 @@ def _check_parts(
             )
 
 
-def _fingerprint(folder: Path, ids: dict[str, pa.Array], config: DataConfig) -> str:
+def _fingerprint(folder: Path, ids: dict[str, pa.Array], config: DataConfig, baskets: int) -> str:
     """A hash of all that a trial sees: the same events give the same one, from any file on any machine."""
     digest = hashlib.sha256(json.dumps([config.repeats, *(own.to_pylist() for own in ids.values())]).encode())
+    digest.update(str(baskets or "").encode())
     for part in PARTS:
         users, items = hashlib.sha256(), hashlib.sha256()
         for user, item in batches(folder / part, ["user", "item"]):

@@ -14,7 +14,7 @@ from data_pipeline.config import DataConfig
 from data_pipeline.errors import BadRow, DataError, shown
 from data_pipeline.readers import blocks
 from data_pipeline.readers.columns import choose
-from data_pipeline.readers.ids import as_compact_ids
+from data_pipeline.readers.ids import as_compact_ids, as_hashes
 from data_pipeline.readers.table import Chunk, Extent, Piece, Table
 from data_pipeline.readers.times import CERTAIN, ORDERS, Times, as_times, check_units
 from data_pipeline.readers.values import as_mask, as_numbers, refuse
@@ -71,6 +71,7 @@ def event_columns(table: Table, config: DataConfig) -> dict[str, str]:
     roles = ["user", "item"]
     roles += ["time"] if config.columns.time is not False else []
     roles += ["rating"] if config.filters.min_rating is not None else []
+    roles += ["basket"] if config.columns.basket else []
     names = {
         role: choose(table, role, getattr(config.columns, role), f"data.columns.{role}") for role in roles
     }
@@ -183,6 +184,7 @@ def _scan_chunk(
         if not len(kept):
             return
         times = as_times(column("time"), names["time"], config.time_format) if "time" in names else Times({})
+        baskets = {"basket": as_hashes(column("basket"), names["basket"])} if "basket" in names else {}
     except BadRow as fault:
         raise BadRow(int(kept[fault.position]), fault.problem) from None
     if times.readings:
@@ -195,7 +197,7 @@ def _scan_chunk(
     if len(kept) < size:
         codes = {role: values[kept] for role, values in codes.items()}
     spill = replace(spill, rows=len(kept), readings=tuple(times.readings))
-    spill.save("rows", pa.table(codes | times.readings))
+    spill.save("rows", pa.table(codes | times.readings | baskets))
     for role in ("user", "item"):
         spill.save(role, pa.table({"id": ids[role], "n": np.bincount(codes[role], minlength=len(ids[role]))}))
     result.spills.append(spill)

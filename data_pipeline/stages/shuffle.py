@@ -1,7 +1,7 @@
 """The second pass: number users and items, and sort the rows into buckets of whole users."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,9 @@ from data_pipeline.stages.executor import DaskExecutor
 from data_pipeline.stages.scan import ScannedLog, Spill, spilled_times
 
 Rows = dict[str, np.ndarray]
-"""Equally long columns: those of `COLUMNS`."""
+"""Equally long columns: those of `COLUMNS`, with `basket` only until the baskets are found."""
 
-COLUMNS = {"user": np.int32, "item": np.int32, "time": np.int64, "part": np.int8}
+COLUMNS = {"user": np.int32, "item": np.int32, "time": np.int64, "part": np.int8, "basket": np.int64}
 ROLES = ("user", "item")
 FAN_IN = 8
 
@@ -28,6 +28,7 @@ class Slice:
     rows: int
     start: int
     stop: int
+    baskets: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,14 @@ def take(rows: Rows, which: np.ndarray) -> Rows:
 
 def save(rows: Rows, path: Path) -> Slice:
     with path.open("wb") as file:
-        for name, kind in COLUMNS.items():
-            file.write(np.ascontiguousarray(rows[name], kind).data)
-    return Slice(path, len(rows["user"]), 0, len(rows["user"]))
+        for name in filter(rows.__contains__, COLUMNS):
+            file.write(np.ascontiguousarray(rows[name], COLUMNS[name]).data)
+    return Slice(path, len(rows["user"]), 0, len(rows["user"]), "basket" in rows)
 
 
 def gather(slices: list[Slice]) -> Rows:
-    rows: Rows = {
-        name: np.empty(sum(s.stop - s.start for s in slices), kind) for name, kind in COLUMNS.items()
-    }
+    size, names = sum(s.stop - s.start for s in slices), list(COLUMNS)[: None if slices[0].baskets else -1]
+    rows: Rows = {name: np.empty(size, COLUMNS[name]) for name in names}
     filled = 0
     for piece in slices:
         size, offset = piece.stop - piece.start, 0
@@ -88,8 +88,8 @@ def shuffle(
     results = [result for group in dask.map("Grouping by user", scatter, jobs) for result in group]
     buckets = [
         [
-            Slice(path, int(edges[-1]), int(edges[bucket]), int(edges[bucket + 1]))
-            for path, edges, _ in results
+            replace(whole, start=int(edges[bucket]), stop=int(edges[bucket + 1]))
+            for whole, edges, _ in results
             if edges[bucket] < edges[bucket + 1]
         ]
         for bucket in range(int(bucket_of[-1]) + 1)
@@ -126,7 +126,7 @@ def merge_ids(group: list[Spill]) -> Spill:
 
 def scatter(
     group: list[Spill], shared: Spill, reading: str, first: int, period: tuple[int, int] | None
-) -> list[tuple[Path, NDArray[np.int64], tuple[int, int]]]:
+) -> list[tuple[Slice, NDArray[np.int64], tuple[int, int]]]:
     """For each spill: its new file, where each bucket starts in that, and its first and last time."""
     numbers = {}
     for role in ROLES:
@@ -141,6 +141,8 @@ def scatter(
         rows["time"] = (
             spilled_times(spill, table, reading) if spill.readings else np.arange(spill.rows) + first
         )
+        if "basket" in table.column_names:
+            rows["basket"] = table["basket"].to_numpy()
         first += spill.rows
         span = int(rows["time"].min()), int(rows["time"].max())
         if period:
@@ -149,7 +151,7 @@ def scatter(
         if (bucket[1:] < bucket[:-1]).any():
             rows = take(rows, np.argsort(bucket, kind="stable"))
         edges = np.cumsum(np.r_[0, np.bincount(bucket, minlength=int(bucket_of[-1]) + 1)])
-        save(rows | {"part": np.full(len(bucket), spill.part, np.int8)}, spill.path("bucketed"))
+        whole = save(rows | {"part": np.full(len(bucket), spill.part, np.int8)}, spill.path("bucketed"))
         spill.path("rows").unlink()
-        results.append((spill.path("bucketed"), edges, span))
+        results.append((whole, edges, span))
     return results

@@ -1,4 +1,4 @@
-"""The work on one bucket of users: put events in order, drop repeats, filter, split and write."""
+"""Filters one bucket of users, deals its events out to the splits, and writes them."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -9,25 +9,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from data_pipeline.config import DataConfig, FileSplit
+from data_pipeline.config import DataConfig, FileSplit, LastSplit, RandomSplit, TimeSplit
 from data_pipeline.load import PARTS
-from data_pipeline.stages.shuffle import Rows, Slice, gather, save, take
+from data_pipeline.stages.order import Mask, draw, places, runs, stable_order, tied
+from data_pipeline.stages.shuffle import Rows, Slice, gather, take
 
 TRAIN, VAL, TEST = range(3)
-Mask = NDArray[np.bool_]
-
-
-class Overlap(Exception):
-    """The user's own splits clash. Arguments: the kind of clash, the user, the item and the two parts."""
 
 
 @dataclass(frozen=True)
 class Rules:
-    min_user_events: int
+    config: DataConfig
     items: Mask
     """The items that the k-core filter has not yet removed."""
-    split: str
-    cuts: tuple[int, ...]
+    cuts: tuple[int, ...] = ()
+    """Of a split by time, once they are known."""
 
 
 @dataclass(frozen=True)
@@ -38,107 +34,17 @@ class Census:
     trained: Mask
     users: NDArray[np.int32]
     rows: NDArray[np.int64]
+    held_out_users: NDArray[np.int64]
+    """With events in validation, and in test."""
     dropped: Counter[str]
     pairs: int
     """Of consecutive events of one user."""
     tied_pairs: int
 
 
-def stable_order(*keys: np.ndarray) -> NDArray[np.int64]:
-    """Like `np.lexsort(keys[::-1])`, but several times faster.
-
-    NumPy's plain sort is vectorised and its stable sorts are not. So pack as many bits of the keys as fit
-    above each row's position into one integer, and sort those, from the least significant bits on.
-    """
-    size = len(keys[0])
-    low = size.bit_length()
-    positions = np.arange(size, dtype=np.uint64)
-    packed, used = positions.copy(), low
-    order: NDArray[np.int64] | None = None
-
-    def sort() -> NDArray[np.int64]:
-        packed.sort()
-        moves = (packed & np.uint64((1 << low) - 1)).view(np.int64)
-        return moves if order is None else order[moves]
-
-    for key in reversed(keys):
-        least = int(key.min())
-        if not (bits := (int(key.max()) - least).bit_length()):
-            continue
-        digits = np.subtract(key, least, dtype=np.int64).view(np.uint64)
-        while bits:
-            if used == 64:
-                order = sort()
-                packed, used = positions.copy(), low
-            packed |= (digits if order is None else digits[order]) << np.uint64(used)
-            taken = min(bits, 64 - used)
-            used, bits = used + taken, bits - taken
-            if bits:
-                digits >>= np.uint64(taken)
-    return sort()
-
-
-def _runs(user: np.ndarray) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Where each user's rows start, and how many they are."""
-    starts = np.flatnonzero(np.r_[True, user[1:] != user[:-1]]) if len(user) else np.zeros(0, np.int64)
-    return starts, np.diff(np.r_[starts, len(user)])
-
-
-def _scramble(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's finaliser. A generator's stream would make the draws depend on the buckets."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
-
-
-def _time_key(time: NDArray[np.int64]) -> NDArray[np.int64]:
-    seconds = time // 10**9
-    return seconds if np.array_equal(seconds * 10**9, time) else time  # fewer bits to sort
-
-
-def order_bucket(slices: list[Slice], path: Path, config: DataConfig) -> tuple[Slice, int]:
-    """Sort by user, part and time, and drop repeats. Returns the rows and the number of repeats."""
-    rows = gather(slices)
-    rows = take(rows, stable_order(rows["user"], rows["part"], _time_key(rows["time"])))
-    user, part = rows["user"], rows["part"]
-    if config.ties == "random":
-        starts, lengths = _runs(user)
-        place = (user.astype(np.int64) << 32) + np.arange(len(user)) - np.repeat(starts, lengths)
-        draws = _scramble(place.view(np.uint64) + _scramble(np.array([config.seed + 1], np.uint64)))
-        rows = take(rows, stable_order(user, part, _time_key(rows["time"]), draws >> np.uint64(24)))
-    if isinstance(config.split, FileSplit):
-        _check_overlap(rows, config, config.split)
-    size = len(user)
-    if config.repeats == "first":
-        order = stable_order(user, rows["item"])
-        item = rows["item"][order]
-        first = np.ones(size, np.bool_)
-        first[order[1:][(user[1:] == user[:-1]) & (item[1:] == item[:-1])]] = False
-        rows = take(rows, first)
-    return save(rows, path), size - len(rows["user"])
-
-
-def _check_overlap(rows: Rows, config: DataConfig, split: FileSplit) -> None:
-    def refuse(kind: str, rows: Rows, clash: Mask) -> None:
-        clash &= (rows["user"][1:] == rows["user"][:-1]) & (rows["part"][1:] != rows["part"][:-1])
-        if clash.any():
-            at = int(clash.argmax()) + 1
-            raise Overlap(
-                kind, int(rows["user"][at]), int(rows["item"][at]), *rows["part"][at - 1 : at + 1].tolist()
-            )
-
-    timed = config.columns.time is not False
-    keys = ["item"] if config.repeats == "first" else ["item", "time"] if timed else []
-    if keys:
-        alike = take(rows, stable_order(rows["user"], *(rows[key] for key in keys)))
-        refuse("shared", alike, np.all([alike[key][1:] == alike[key][:-1] for key in keys], axis=0))
-    if split.ordered and timed:
-        refuse("early", rows, rows["time"][1:] < rows["time"][:-1])
-
-
 def _select(bucket: Slice, rules: Rules) -> tuple[Rows, Counter[str], NDArray[np.int64]]:
     """The rows that stay with their parts, the reasons why others do not, and the k-core's item counts."""
-    rows = gather([bucket])
+    rows, config = gather([bucket]), rules.config
     dropped: Counter[str] = Counter()
 
     def keep(mask: Mask, reason: str) -> Rows:
@@ -147,47 +53,80 @@ def _select(bucket: Slice, rules: Rules) -> tuple[Rows, Counter[str], NDArray[np
 
     if not rules.items.all():
         rows = keep(rules.items[rows["item"]], "item with too few events")
-    if rules.min_user_events > 1:
-        _, lengths = _runs(rows["user"])
-        rows = keep(np.repeat(lengths >= rules.min_user_events, lengths), "user with too few events")
+    if (least := config.filters.min_user_events) > 1:
+        _, lengths = runs(rows["user"])
+        rows = keep(np.repeat(lengths >= least, lengths), "user with too few events")
     core = np.bincount(rows["item"], minlength=len(rules.items))
-    starts, lengths = _runs(rows["user"])
-    if rules.split == "last":
-        rows["part"][(starts + lengths - 1)[lengths >= 2]] = TEST
-        rows["part"][(starts + lengths - 2)[lengths >= 3]] = VAL
-        return rows, +dropped, core
-    if rules.split == "time":
+    if isinstance(config.split, TimeSplit):
         rows["part"] = np.searchsorted(rules.cuts, rows["time"], side="right").astype(np.int8)
-    rows = keep(np.repeat(rows["part"][starts] == TRAIN, lengths), "user without training events")
+    if isinstance(config.split, TimeSplit | FileSplit):
+        starts, lengths = runs(rows["user"])
+        rows = keep(np.repeat(rows["part"][starts] == TRAIN, lengths), "user without training events")
+    if len(rows["user"]) and not isinstance(config.split, TimeSplit):
+        _hold_out(rows, config)
     return rows, +dropped, core
+
+
+def _hold_out(rows: Rows, config: DataConfig) -> None:
+    """Sets the part of whole baskets. Without `ties: together`, each event is one."""
+    split, user, part, opens = config.split, rows["user"], rows["part"], None
+    if config.together and (joined := tied(rows)).any():
+        opens = np.flatnonzero(np.r_[True, ~joined])
+        user, part = user[opens], part[opens]
+    if isinstance(split, LastSplit):
+        starts, lengths = runs(user)
+        part[(starts + lengths - 1)[lengths >= 2]] = TEST
+        part[(starts + lengths - 2)[lengths >= 3]] = VAL
+    elif isinstance(split, RandomSplit):
+        part = _dealt(user, {TEST: split.test, VAL: split.val}, False, config.seed)
+    elif isinstance(split, FileSplit) and isinstance(split.val, float):
+        trained = part == TRAIN
+        part[trained] = _dealt(user[trained], {VAL: split.val}, split.ordered, config.seed)
+    rows["part"] = part if opens is None else np.repeat(part, np.diff(opens, append=len(rows["user"])))
+
+
+def _dealt(user: np.ndarray, shares: dict[int, float], ordered: bool, seed: int) -> NDArray[np.int8]:
+    """Takes the shares of each user's baskets, from the end or at random, and leaves at least one."""
+    (starts, lengths), place = runs(user), places(user)
+    if not ordered:
+        place[stable_order(user, draw(seed, user, 1 + place) >> np.uint64(24))] = place.copy()
+    # Rounding up or down at random keeps the shares among users with few baskets, too.
+    luck = (draw(seed, user[starts], 0) >> np.uint64(11)) * 2.0**-53
+    from_end, parts = np.repeat(lengths - 1, lengths) - place, np.zeros(len(user), np.int8)
+    for part, share in reversed(list(zip(shares, np.cumsum(list(shares.values())), strict=True))):
+        held = np.minimum(np.floor(lengths * share + luck), lengths - 1)
+        parts[from_end < np.repeat(held, lengths)] = part
+    return parts
 
 
 def count_bucket(bucket: Slice, rules: Rules) -> Census:
     rows, dropped, core = _select(bucket, rules)
-    user, item, time, part = rows["user"], rows["item"], rows["time"], rows["part"]
-    counts = core if rules.split == "last" else np.bincount(item, minlength=len(core))
-    held_out = part != TRAIN
+    user, item, part = rows["user"], rows["item"], rows["part"]
+    counts = core if core.sum() == len(item) else np.bincount(item, minlength=len(core))
+    held_out = np.flatnonzero(part != TRAIN)
     trained = counts > np.bincount(item[held_out], minlength=len(core))
     sizes = np.bincount(part[held_out], minlength=len(PARTS))
     sizes[TRAIN] = len(part) - sizes.sum()
-    users = user[_runs(user)[0]]
-    tied = int(np.count_nonzero((user[1:] == user[:-1]) & (time[1:] == time[:-1])))
-    return Census(core, counts > 0, trained, users, sizes, dropped, len(user) - len(users), tied)
+    asked = np.array([len(runs(user[held_out][part[held_out] == each])[0]) for each in (VAL, TEST)])
+    users, ties = user[runs(user)[0]], int(np.count_nonzero(tied(rows)))
+    return Census(core, counts > 0, trained, users, sizes, asked, dropped, len(user) - len(users), ties)
 
 
-def write_bucket(bucket: Slice, rules: Rules, first_user: int, items: Mask, folder: Path, name: str) -> None:
-    """Number the users from `first_user` and the `items` from zero, and write a file for each part."""
+def count_before(bucket: Slice, rules: Rules, times: NDArray[np.int64]) -> NDArray[np.int64]:
+    """How many of the events that pass the filters are earlier than each time."""
+    return np.searchsorted(np.sort(_select(bucket, rules)[0]["time"]), times)
+
+
+def write_bucket(bucket: Slice, rules: Rules, first_user: int, items: Mask, folder: Path, name: str) -> int:
+    """Number the users from `first_user` and the `items` from zero, and write a file for each part.
+
+    Returns a sum that says which events share a basket, and that adds up over the buckets.
+    """
     rows, _, _ = _select(bucket, rules)
-    _, lengths = _runs(rows["user"])
-    table = pa.table(
-        {
-            "user": np.repeat(np.arange(first_user, first_user + len(lengths), dtype=np.int32), lengths),
-            "item": rows["item"]
-            if items.all()
-            else (np.cumsum(items, dtype=np.int32) - 1).take(rows["item"]),
-            "time": pa.array(rows["time"], pa.timestamp("ns", "UTC")),
-        }
-    )
+    starts, lengths = runs(rows["user"])
+    user = np.repeat(np.arange(first_user, first_user + len(lengths), dtype=np.int32), lengths)
+    item = rows["item"] if items.all() else (np.cumsum(items, dtype=np.int32) - 1).take(rows["item"])
+    table = pa.table({"user": user, "item": item, "time": pa.array(rows["time"], pa.timestamp("ns", "UTC"))})
     for number, part in enumerate(PARTS):
         pq.write_table(
             table.filter(rows["part"] == number),
@@ -197,3 +136,5 @@ def write_bucket(bucket: Slice, rules: Rules, first_user: int, items: Mask, fold
             compression="none",
             write_statistics=["user"],
         )
+    joined = np.flatnonzero(tied(rows) if rules.config.together else [])
+    return int(draw(0, user[joined], joined - starts[user[joined] - first_user]).sum())

@@ -1,16 +1,13 @@
 """Runs a sweep from its config to its report."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
-from data_pipeline.dataset import Dataset
 from data_pipeline.load import load
 from data_pipeline.prepare import cached
 from data_pipeline.summary import describe
@@ -125,7 +122,7 @@ class _Run:
         with self._ray:
             prepared = self._prepare(store)
             timed = any(settings.traits.timed for settings in self._config.examples())
-            self._data = _with_digest_of_times(load(prepared)) if timed else load(prepared, times=False)
+            self._data = load(prepared).with_digest_of_times() if timed else load(prepared, times=False)
             self._progress.say("\n".join(describe(self._data.manifest)))
             store.keep_data(prepared, self._data)
             plan = Plan(self._config, self._only, store, self._data.manifest)
@@ -209,11 +206,3 @@ class _Run:
         self._progress.say(f"Training {trials} trial{'s' * (trials > 1)} on {allocation}")
         with self._progress.live():
             run_on_tune(scheduler, data, place, allocation, session, self._progress.say)
-
-
-def _with_digest_of_times(data: Dataset) -> Dataset:
-    """The fingerprint covers the order of the events, and not their times."""
-    digest = hashlib.sha256()
-    for events in data.train, data.val, data.test:
-        digest.update(b"" if events.time is None else events.time.data)
-    return replace(data, manifest=data.manifest | {"times": digest.hexdigest()[:16]})

@@ -66,7 +66,6 @@ def write_data(folder):
 
 def test_the_commands_and_the_code_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     own = {"PINSWEEP_DATA": str(tmp_path), "PINSWEEP_CACHE": str(tmp_path / "cache")}
     for name, value in own.items():
         monkeypatch.setenv(name, value)

@@ -87,7 +87,7 @@ def train(planted, tmp_path):
     def run(document, output="out", only=(), steps=None, meddle=None):
         jobs, console = [], Console(record=True, width=200)
         with open_store(tmp_path / output) as store:
-            plan = Plan(load_config(document), only, store, planted.manifest)
+            plan = Plan(load_config(document), only, store, planted.with_digest_of_times().manifest)
             plan.write()
             scheduler = Scheduler(plan, Progress(console))
             scheduler.use(workers=1, stack=5)
