@@ -16,9 +16,8 @@ from benchmarks.inputs import source
 from data_pipeline.load import load, load_labels
 from data_pipeline.prepare import prepare
 from orchestrator.config import load_config
-from orchestrator.evaluation.timelines import Merged, training_data
+from orchestrator.evaluation.timelines import Merged, folded, training_data
 from orchestrator.serving.recommender import Fitted, Recommender
-from orchestrator.serving.refit import with_all_events
 from orchestrator.training.trainer import Trainer
 
 K, QUERIES = 10, 200
@@ -26,7 +25,7 @@ K, QUERIES = 10, 200
 
 def loaded_model(size: str) -> Recommender:
     folder = prepare(source(size))
-    data, labels = with_all_events(load(folder, times=False)), load_labels(folder)
+    data, labels = folded(load(folder, times=False), "test"), load_labels(folder)
     settings = load_config("best", ["train.epochs=1", "train.batches=2"]).variants["pinsage"]
     weights = safetensors.torch.load(Trainer(settings, data, [1]).train_epoch()[-1].weights)
     return Recommender(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from sampling.config import Config
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     Scores = NDArray[np.floating]
 
 Tensors = dict[str, "torch.Tensor"]
+T = TypeVar("T")
 
 
 class ModelError(Exception):
@@ -98,6 +99,9 @@ class Learner:
     What it gives for a seed must depend only on the settings, the data and that seed.
     """
 
+    precision = "float32"
+    """Of the training arithmetic, which may depend on the hardware."""
+
     def restore(self, states: Mapping[int, Tensors | None], epoch: int) -> None:
         """Become the learner of these seeds, each with its `state` after `epoch`, or None to begin."""
         self.seeds = list(states)
@@ -153,6 +157,10 @@ class ModelConfig(Config):
         """Whether seeds can share a learner and still get exactly the figures that they get alone."""
         return False
 
+    def columns_read(self, recipe: Recipe, known: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+        """Of the `known` side columns of each "item" and "user". Raises ModelError if it lacks one."""
+        return {}
+
     def learner(self, recipe: Recipe, data: TrainingData, device: str) -> Learner:
         return ClosedForm(lambda seed: {})
 
@@ -176,7 +184,7 @@ class ModelConfig(Config):
         raise NotImplementedError
 
 
-def section(tensors: Tensors, prefix: str) -> Tensors:
+def section(tensors: Mapping[str, T], prefix: str) -> dict[str, T]:
     return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
 

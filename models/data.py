@@ -60,6 +60,11 @@ class TrainingData:
     def time(self) -> Times:
         return np.array(self.times, np.int64)
 
+    @cached_property
+    def basket(self) -> Places:
+        """A number that the events of one basket share. Their order among themselves means nothing."""
+        return np.array(self.events.basket_of(np.arange(len(self.events.item)))[0])
+
     def matrix(self) -> sparse.csr_array:
         """Users × items, 1 where there is an event."""
         return self.events.matrix().astype(np.float32)
@@ -83,6 +88,8 @@ class Queries:
     """Like `times`, only for a model that is `timed`."""
     times: Times | None = None
     """Of `items`."""
+    baskets: NDArray[np.int32] | None = None
+    """Of `items`, as in `Interactions`."""
 
     def __len__(self) -> int:
         return len(self.first)
@@ -105,6 +112,16 @@ class Queries:
     @property
     def last(self) -> Items:
         return self.items[self.end - 1]
+
+    def last_basket(self) -> Queries:
+        """These queries with all but their last basket forgotten."""
+        if self.baskets is None:
+            return replace(self, first=self.end - 1)
+        return replace(self, first=self.baskets.searchsorted(self.baskets[self.end - 1]))
+
+    def last_basket_keys(self) -> Places:
+        """For `Scorer.alike`: equal only where the last baskets are."""
+        return np.where(self.last_basket().first == self.end - 1, self.last, self.n_items + self.end)
 
     def bags(self) -> tuple[Places, Items]:
         """Where each history starts, and all their items in one array."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class LastItemConfig(Config):
-    """Ask with the vector of the user's last item."""
+    """Ask with the vector of the user's last item, or the mean over their last basket."""
 
     name: Literal["last"] = "last"
     window: ClassVar[int] = 1

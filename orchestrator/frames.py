@@ -10,8 +10,8 @@ import pandas as pd
 from data_pipeline.load import PARTS, load, load_labels
 from data_pipeline.prepare import prepare
 from orchestrator.config.resolving import ConfigSource, check_sweep
-from orchestrator.evaluation.config import Metric
-from orchestrator.evaluation.metrics import event_scores
+from orchestrator.errors import UserError
+from orchestrator.evaluation.config import EvaluateConfig, Metric
 from orchestrator.results import PLAN, load_sweep
 from orchestrator.storage.tables import curves_table, results_table
 
@@ -74,10 +74,13 @@ def load_user_scores(
     wanted = [Metric.parse(name) for name in ([metrics] if isinstance(metrics, str) else metrics)]
     ids, frames = load_labels(sweep.data).users, []
     for trial in (trial for trial in sweep.trials if trial.status == "done"):
-        ranks, columns = trial.ranks, {}
+        evaluate, columns = EvaluateConfig.from_stored(sweep.variants[trial.variant]["evaluate"]), {}
         for metric in wanted:
-            scores = pd.Series(event_scores(metric, ranks[metric.split]))
-            columns[metric.name] = scores.groupby(sweep.held_out[metric.split].user).mean()
+            if metric.kind == "coverage" or (metric.kind == "novelty" and metric.name not in trial.metrics):
+                raise UserError(f"{trial.variant} has no {metric.short} for each user.")
+            lists = sweep.lists(metric.split, evaluate.protocol)
+            scores = trial.judged(lists, metric.split).totals(metric) / lists.weights(metric)
+            columns[metric.name] = pd.Series(scores, lists.users)
         frame = pd.DataFrame(columns)
         user = pd.Categorical.from_codes(np.asarray(frame.index), ids)
         frames.append(frame.assign(variant=trial.variant, seed=trial.seed, user=user))

@@ -4,18 +4,19 @@ import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import psutil
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
+from data_pipeline.dataset import Events
+from models.base import Traits, section
 from orchestrator.errors import UserError
+from orchestrator.evaluation.config import SPLITS
+from orchestrator.evaluation.metrics import Judged, Lists
 from orchestrator.training.settings import TrialSettings
-
-if TYPE_CHECKING:
-    from models.base import Traits
 
 FORMAT_VERSION = 2
 
@@ -49,6 +50,8 @@ class Trial:
     train_seconds: float | None = None
     eval_seconds: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    device: str | None = None
+    precision: str | None = None
 
     @property
     def key(self) -> str:
@@ -72,6 +75,15 @@ class Trial:
     def ranks(self) -> dict[str, NDArray[np.int32]]:
         """For `val` and `test`, the rank (from 1) of each held-out event's item. Empty until done,
         and for a candidate."""
+        return {split: ranks for split, ranks in self._arrays().items() if split in SPLITS}
+
+    def judged(self, lists: Lists, split: str, as_served: bool = False) -> Judged:
+        """`as_served` orders equal scores as `recommend` does, instead of against the target."""
+        arrays = self._arrays()
+        ranks = arrays.get(f"{split}.served", arrays[split]) if as_served else arrays[split]
+        return Judged(lists, ranks, arrays.get(f"{split}.novelty"))
+
+    def _arrays(self) -> dict[str, Any]:
         return load_file(self.folder / RANKS) if self.status == "done" and not self.params else {}
 
 
@@ -85,6 +97,7 @@ class HeldOut:
     """The length of the user's training history."""
     item_events: NDArray[np.int32]
     """The item's number of training events."""
+    basket: NDArray[np.int32] | None = None
 
 
 @dataclass(frozen=True)
@@ -97,9 +110,12 @@ class Sweep:
     """The resolved config, without credentials."""
     variants: dict[str, dict[str, Any]]
     """Each variant's settings, the reference first. A searched variant appears once it has a winner."""
-    traits: dict[str, "Traits"]
+    traits: dict[str, Traits]
     code: dict[str, dict[str, str]]
     """For each variant, a hash of each source file of its plug-ins. Format 1 did not keep these."""
+    revisions: dict[str, list[int]]
+    by_event: bool
+    """Whether its figures are means over events, as in format 1, and not over users."""
     seeds: list[int]
     manifest: dict[str, Any]
     versions: dict[str, str]
@@ -114,11 +130,19 @@ class Sweep:
 
     @cached_property
     def held_out(self) -> dict[str, HeldOut]:
-        arrays = load_file(held_out_file(self.folder, self.manifest))
-        return {
-            split: HeldOut(**{name: arrays[f"{split}.{name}"] for name in HeldOut.__annotations__})
-            for split in ("val", "test")
-        }
+        arrays: dict[str, Any] = load_file(held_out_file(self.folder, self.manifest))
+        return {split: HeldOut(**section(arrays, f"{split}.")) for split in ("val", "test")}
+
+    def lists(self, split: str, protocol: str) -> Lists:
+        if (split, protocol) not in self._lists:
+            held = self.held_out[split]
+            events = Events(held.user, held.item, basket=held.basket)
+            self._lists[split, protocol] = Lists(events, protocol, self.by_event)
+        return self._lists[split, protocol]
+
+    @cached_property
+    def _lists(self) -> dict[tuple[str, str], Lists]:
+        return {}
 
     def trials_of(self, variant: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.variant == variant]
@@ -134,14 +158,14 @@ def load_sweep(folder: str | Path) -> Sweep:
         **{key: plan[key] for key in ("id", "name", "config", "variants", "seeds", "manifest", "versions")},
         traits=_traits(plan),
         code=plan.get("code", {}),
+        revisions=plan.get("revisions", {}),
+        by_event="revisions" not in plan,
         trials=[_load_trial(folder, entry) for entry in plan["trials"]],
         candidates=[_load_trial(folder, entry) for entry in plan["candidates"]],
     )
 
 
-def _traits(plan: dict[str, Any]) -> dict[str, "Traits"]:
-    from models.base import Traits
-
+def _traits(plan: dict[str, Any]) -> dict[str, Traits]:
     if "traits" in plan:
         return {name: Traits(**traits) for name, traits in plan["traits"].items()}
     # Format 1 had only models whose settings tell their traits.

@@ -37,6 +37,8 @@ class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     uses_dgl: ClassVar[bool] = False
+    never_inherited: ClassVar[tuple[str, ...]] = ("path", "options")
+    """Keys that do not carry over to or from a section of another name."""
 
     def stored(self) -> dict[str, Any]:
         """These settings as JSON. An added key is left out while it has its released value, so that an

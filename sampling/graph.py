@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 Ids = NDArray[np.uint32]
+Places = NDArray[np.int64]
+
+MOST_FOLLOWERS = 64
+MOST_TRANSITIONS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Interactions:
     item: NDArray[np.int32]
     repeats: bool = False
     """Whether a user can have an item twice."""
+    basket: NDArray[np.int32] | None = None
+    """A rising number that the events of one basket share. None if every event is a basket of its own."""
 
     @cached_property
     def user_start(self) -> NDArray[np.int64]:
@@ -67,11 +73,46 @@ class Interactions:
         )
         return Graph(start.astype(np.uint32), neighbor)
 
+    def basket_of(self, events: np.ndarray) -> tuple[Places, Places]:
+        """Where each event's basket starts and ends."""
+        if self.basket is None:
+            return events, events + 1
+        bounds, number = self._baskets
+        return bounds[number[events]], bounds[number[events] + 1]
+
+    @cached_property
+    def followed(self) -> Places:
+        """How many of each user's events have a later basket."""
+        begin, end = self.user_start[:-1], self.user_start[1:]
+        return np.maximum(self.basket_of(np.maximum(end - 1, 0))[0] - begin, 0) * (end > begin)
+
+    def following(self, events: np.ndarray, offset: np.ndarray | int) -> Places:
+        """An event of the next basket after each event's. `offset` counts round that basket."""
+        start, end = self.basket_of(self.basket_of(events)[1])
+        return start + offset % (end - start)
+
     def transitions(self, backwards: bool = False) -> Graph:
-        """An edge from each event's item to the same user's next (or previous) item, one per occurrence."""
-        same_user = self.user[1:] == self.user[:-1]
-        source, target = self.item[:-1][same_user], self.item[1:][same_user]
+        """An edge from each event's item to each item of the user's next (or previous) basket, one per
+        occurrence. A large basket is met by an even sample of it."""
+        if self.basket is None:
+            same_user = self.user[1:] == self.user[:-1]
+            source, target = self.item[:-1][same_user], self.item[1:][same_user]
+        else:
+            events = np.flatnonzero(
+                np.arange(len(self.user)) < (self.user_start[:-1] + self.followed)[self.user]
+            )
+            start, end = self.basket_of(self.basket_of(events)[1])
+            count = np.minimum(end - start, np.clip(MOST_TRANSITIONS // len(self.user), 1, MOST_FOLLOWERS))
+            events = events.repeat(count)
+            source, target = self.item[events], self.item[self.following(events, np.arange(len(events)))]
         if backwards:
             source, target = target, source
         start = np.concatenate([[0], np.bincount(source, minlength=self.n_items).cumsum()])
         return Graph(start.astype(np.uint32), target[np.argsort(source, kind="stable")].astype(np.uint32))
+
+    @cached_property
+    def _baskets(self) -> tuple[Places, NDArray[np.int32]]:
+        """Where each basket starts, and each event's basket, counted without gaps."""
+        assert self.basket is not None
+        opens = np.r_[True, self.basket[1:] != self.basket[:-1]]
+        return np.flatnonzero(np.r_[opens, True]), opens.cumsum(dtype=np.int32) - 1

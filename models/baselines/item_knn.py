@@ -8,12 +8,12 @@ from models.base import ModelConfig, Scorer
 
 if TYPE_CHECKING:
     from models.base import Scores, Tensors
-    from models.data import Items, Queries, TrainingData
+    from models.data import Places, Queries, TrainingData
     from models.sections import Recipe
 
 
 class ItemKNNConfig(ModelConfig):
-    """The cosine between an item's set of users and the last item's."""
+    """The cosine between an item's set of users and the last item's, summed over the last basket."""
 
     name: Literal["item_knn"] = "item_knn"
 
@@ -25,12 +25,15 @@ class ItemKNN(Scorer):
     """Keeps the sparse events, and makes each block of scores from those."""
 
     def __init__(self, data: TrainingData) -> None:
-        self.by_user = data.matrix()
+        self.by_user = data.matrix().astype(float)
         self.by_item = self.by_user.T.tocsr()
         self.norm = self.by_item.count_nonzero(axis=1).clip(1) ** 0.5
 
     def scores(self, asked: Queries) -> Scores:
-        return (self.by_item[asked.last] @ self.by_user).toarray() / self.norm / self.norm[asked.last, None]
+        # Weights relative to the last item's keep a single item's counts whole, and so its ties exact.
+        basket, last = asked.last_basket().matrix(), self.norm[asked.last, None]
+        basket.data = last[basket.nonzero()[0], 0] / self.norm[basket.indices]
+        return (basket @ self.by_item @ self.by_user).toarray() / self.norm / last
 
-    def alike(self, asked: Queries) -> Items:
-        return asked.last
+    def alike(self, asked: Queries) -> Places:
+        return asked.last_basket_keys()

@@ -8,12 +8,12 @@ from models.base import ModelConfig, Scorer
 
 if TYPE_CHECKING:
     from models.base import Scores, Tensors
-    from models.data import Items, Queries, TrainingData
+    from models.data import Places, Queries, TrainingData
     from models.sections import Recipe
 
 
 class MarkovConfig(ModelConfig):
-    """How often an item directly followed the last one; popularity decides equal counts."""
+    """How often an item directly followed those of the last basket; popularity decides equal counts."""
 
     name: Literal["markov"] = "markov"
 
@@ -28,7 +28,7 @@ class Markov(Scorer):
         self.tie_break = data.events.item_count / (data.events.item_count.max() + 1)
 
     def scores(self, asked: Queries) -> Scores:
-        return self.following[asked.last].toarray() + self.tie_break
+        return (asked.last_basket().matrix() @ self.following).toarray() + self.tie_break
 
-    def alike(self, asked: Queries) -> Items:
-        return asked.last
+    def alike(self, asked: Queries) -> Places:
+        return asked.last_basket_keys()

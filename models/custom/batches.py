@@ -71,7 +71,7 @@ class QueryBatch:
 
 
 class TrainingBatch(QueryBatch):
-    """Training events. Each is a query with the user's earlier events, which may be none, and its target."""
+    """Training events. Each is a query with the user's earlier baskets, which may be none, and its target."""
 
     def __init__(
         self, asked: Queries, device: str, item: np.ndarray, epoch: int, draw: Callable[..., Places]
@@ -103,9 +103,9 @@ class TrainingBatches:
                 waiting = np.r_[waiting, order.choice(len(events.item), needed, replace=False)]
             event, waiting = waiting[: self.size], waiting[self.size :]
             user = events.user[event]
-            first, end = events.user_start[user], event
+            first, end = events.user_start[user], events.basket_of(event)[0]
             time = None if times is None else times[np.maximum(end - 1, first)]
-            asked = Queries(events.n_items, events.item, first, end, user, time, times)
+            asked = Queries(events.n_items, events.item, first, end, user, time, times, events.basket)
             yield TrainingBatch(
                 asked, self.device, events.item[event], epoch, lambda *what: self._unseen(negatives, *what)
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from models.base import Learner, ModelConfig, ModelError, Scorer, Tensors, Traits
@@ -66,6 +66,9 @@ class CustomConfig(UserClass, ModelConfig):
             user_code=True,
             reads=tuple(f"train.{key}" for key in TRAIN_KEYS[method]),
         )
+
+    def columns_read(self, recipe: Recipe, known: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+        return known
 
     def learner(self, recipe: Recipe, data: TrainingData, device: str) -> Learner:
         from models.custom.learner import CustomLearner

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from models.base import Learner, ModelConfig, ModelError, Scorer, Tensors, Traits
+from models.base import Learner, ModelConfig, ModelError, Revision, Scorer, Tensors, Traits
 from sampling.config import Plugin, Share
 
 if TYPE_CHECKING:
@@ -114,6 +115,18 @@ class EncoderConfig(ModelConfig):
 
     def reads_column(self, name: str) -> bool:
         return self.features is True or name in (self.features or ())
+
+    def columns_read(self, recipe: Recipe, known: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+        names = [name for columns in known.values() for name in columns]
+        for name in () if isinstance(self.features, bool) else self.features:
+            if name not in names:
+                listed = ", ".join(names) or "none"
+                raise ModelError(f"model.features names '{name}', which the data lacks. It has: {listed}.")
+        roles = ("item", "user") if self.depth and recipe.sampler.with_users else ("item",)
+        read = {role: list(filter(self.reads_column, known[role])) for role in roles}
+        if not (self.ids or self.degree or any(read.values())):
+            raise ModelError("the model has no inputs, as it reads no side column. Turn on model.ids.")
+        return read
 
     def learner(self, recipe: Recipe, data: TrainingData, device: str) -> Learner:
         from models.graph.learner import GraphLearner
@@ -287,6 +300,7 @@ class NoGraphConfig(EncoderConfig):
     """The control: the inputs alone, with no layers and no sampler."""
 
     sections = WITHOUT_GRAPH
+    never_inherited = ("layers", "skip", "jumping", "share_weights", "drop_edge")
     name: Literal["none"] = "none"
 
     @property
@@ -318,8 +332,24 @@ class DGLLayerConfig(ForeignConfig):
         return DGLLayer(self.hidden, self.layer, self.options)
 
 
+def _has_unusual_parameters(settings: Any, manifest: Mapping[str, Any]) -> bool:
+    import torch
+
+    # The trial reports a layer that cannot be built.
+    with suppress(Exception), torch.random.fork_rng(devices=[]):
+        weights = settings.model.build(1, last=True).parameters()
+        return not all(weight.requires_grad and weight.is_contiguous() for weight in weights)
+    return False
+
+
 class PluginLayerConfig(Plugin, ForeignConfig):
     """Your own layer."""
+
+    revisions = (
+        Revision(
+            2, "frozen parameters decayed, and non-contiguous ones never trained.", _has_unusual_parameters
+        ),
+    )
 
     def build(self, relations: int, last: bool) -> Module:
         return self.create(self.hidden)

@@ -8,10 +8,10 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from models.base import ModelError
 from models.data import Column, TrainingData
 from models.graph.config import EncoderConfig
 from models.ops import ops_for, torch_ops
+from models.sections import Recipe
 from sampling.neighborhoods import Edges, Level
 
 
@@ -40,19 +40,11 @@ def input_columns(
     return [*read, sparse.csr_array(np.log1p(degree)[:, None] / 10)] if model.degree else read
 
 
-def make_bags(model: EncoderConfig, data: TrainingData, with_users: bool) -> Bags:
-    known = [*data.item_features, *data.user_features]
-    for name in () if isinstance(model.features, bool) else model.features:
-        if name not in known:
-            listed = ", ".join(known) or "none"
-            raise ModelError(f"model.features names '{name}', which the data lacks. It has: {listed}.")
+def make_bags(model: EncoderConfig, recipe: Recipe, data: TrainingData) -> Bags:
     kinds = [(data.item_features.values(), data.events.item_count)]
-    if with_users:
+    if "user" in model.columns_read(recipe, {"item": [*data.item_features], "user": [*data.user_features]}):
         kinds.append((data.user_features.values(), np.diff(data.events.user_start)))
-    bags = Bags.of(*(input_columns(model, c, sparse.eye_array(len(n), format="csr"), n) for c, n in kinds))
-    if not sum(bags.sizes):
-        raise ModelError("the model has no inputs, as the data has no side columns. Turn on model.ids.")
-    return bags
+    return Bags.of(*(input_columns(model, c, sparse.eye_array(len(n), format="csr"), n) for c, n in kinds))
 
 
 class Inputs(nn.Module):

@@ -34,9 +34,10 @@ class GraphLearner(Learner):
         sampler = recipe.sampler.build(events) if model.depth else Sampler(np.zeros(data.n_items, np.float32))
         shape = {"size": size, "window": recipe.query.window, "layers": model.depth}
         self.batches = Batches(recipe.objective, events, sampler, drop_edge=model.drop_edge, **shape)
-        self.bags = make_bags(model, data, with_users=bool(model.depth) and recipe.sampler.with_users)
+        self.bags = make_bags(model, recipe, data)
         mixed = recipe.train.precision == "mixed" and _has_bfloat16(device)
         self.dtype = torch.bfloat16 if mixed else torch.float32
+        self.precision = "mixed" if mixed else "float32"
 
     def restore(self, states: Mapping[int, Tensors | None], epoch: int) -> None:
         self.seeds, self._epoch = list(states), epoch
@@ -47,7 +48,7 @@ class GraphLearner(Learner):
         }
         self.network = self._network(self.seeds[0])
         for name, weight in self.network.named_parameters():
-            weight.data = joined[f"network/{name}"]
+            weight.data = joined[f"network/{name}"].contiguous()
         self.network.load_state_dict(section(joined, "network/"))
         self.network.to(self.device)
         self.optimizer = self._optimizer(section(joined, "optimizer/"), epoch * self.steps)
@@ -91,7 +92,8 @@ class GraphLearner(Learner):
         return make_network(self.model, self.recipe, self.bags, self.batches.negatives.expected, seed)
 
     def _optimizer(self, state: Tensors, steps_done: int) -> Optimizer:
-        config, named = self.recipe.train, dict(self.network.named_parameters())
+        config = self.recipe.train
+        named = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         tables = [self.network.encoder.inputs.table]
         if self.kernels and "adam" in config.optimizer:
             return KernelAdam(config, named, tables, state)
@@ -102,7 +104,7 @@ class GraphLearner(Learner):
     def _of_seed(self, tensors: Tensors, seed: int) -> Tensors:
         row = self.seeds.index(seed)
         own = {key: value[row : row + 1] if self.seeds[1:] else value for key, value in tensors.items()}
-        return {key: value.detach().to("cpu", copy=True) for key, value in own.items()}
+        return {key: value.detach().to("cpu", copy=True).contiguous() for key, value in own.items()}
 
     def _place(self, records: Any) -> Any:
         return records if self.kernels else upload(records, torch.device(self.device))

@@ -54,7 +54,7 @@ class Network(nn.Module):
     def matrices(self) -> Iterator[Tensor]:
         """The dense layers' weights without their biases, each with a first axis for the seeds."""
         for module in self.modules():
-            for weight in module.parameters(recurse=False):
+            for weight in (each for each in module.parameters(recurse=False) if each.requires_grad):
                 if isinstance(module, Dense):
                     yield weight[:, :-1]
                 elif weight.ndim == 2:

@@ -37,10 +37,19 @@ class GraphScorer(VectorScorer):
         self.window, self.costly = recipe.query.window, recipe.query.window > 1
 
     def alike(self, asked: Queries) -> np.ndarray:
-        return asked.last if self.window == 1 else asked.end
+        return asked.last_basket_keys() if self.window == 1 else asked.end
 
     @torch.no_grad()
     def encode(self, asked: Queries) -> Tensor:
+        of_basket = self.window == 1 and asked.baskets is not None
+        queries = self._mean(asked.last_basket()) if of_basket else self._read(asked)
+        return functional.pad(queries, (0, 1), value=1.0)
+
+    def _mean(self, asked: Queries) -> Tensor:
+        start, items = (torch.from_numpy(each).long().to(self.vectors.device) for each in asked.bags())
+        return functional.embedding_bag(items, self.vectors, start[:-1], mode="mean")
+
+    def _read(self, asked: Queries) -> Tensor:
         """Histories of like length go together, so that little is padding."""
         length, device = np.minimum(asked.end - asked.first, self.window), self.vectors.device
         order, step, parts = np.argsort(length, kind="stable"), max(1, ITEMS_PER_ENCODING // self.window), []
@@ -50,4 +59,4 @@ class GraphScorer(VectorScorer):
             recent = asked.items[np.minimum(end - own[:, None] + np.arange(own.max()), end - 1)]
             each = self.query(self.vectors[torch.from_numpy(recent).to(device)])
             parts.append(each[torch.arange(len(each), device=device), torch.from_numpy(own - 1).to(device)])
-        return functional.pad(torch.cat(parts)[np.argsort(order)], (0, 1), value=1.0)
+        return torch.cat(parts)[np.argsort(order)]

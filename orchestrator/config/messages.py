@@ -60,6 +60,11 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean '{close[0]}'? " if close else ""
 
 
+def kind_named(model: type[BaseModel], section: str, name: Any) -> Any:
+    """The class that a section has under this `name`, or None."""
+    return next((each for each in _sections(model, (section,)) if name in _names(each)), None)
+
+
 def _key(detail: ErrorDetails, raw: Any) -> Key:
     """Pydantic's location, less the names of union members that it puts in between."""
     key: Key = ()

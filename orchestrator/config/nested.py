@@ -27,10 +27,8 @@ def is_searched(value: Any) -> bool:
     return isinstance(value, dict) and ("grid" in value or "range" in value)
 
 
-def merge(base: Any, over: Any, depth: int = 0) -> Any:
-    """`over` laid on `base`. A different `name`, or a plug-in's different `path`, replaces its section."""
+def merge(base: Any, over: Any) -> Any:
+    """`over` laid on `base`."""
     if not (isinstance(base, dict) and isinstance(over, dict)) or is_searched(base) or is_searched(over):
         return over
-    if depth == 1 and any(tag in base and tag in over and base[tag] != over[tag] for tag in ("name", "path")):
-        return {"name": base["name"], **over} if "name" in base else over
-    return {**base, **{key: merge(base.get(key), value, depth + 1) for key, value in over.items()}}
+    return {**base, **{key: merge(base.get(key), value) for key, value in over.items()}}

@@ -7,7 +7,7 @@ from typing import Any
 
 from data_pipeline.errors import DataError
 from orchestrator.config.document import find_config, parse_override, read_document
-from orchestrator.config.messages import Invalid, Problem, suggestion, validate
+from orchestrator.config.messages import Invalid, Problem, kind_named, suggestion, validate
 from orchestrator.config.nested import MISSING, Key, assign, lookup, merge
 from orchestrator.config.schema import SweepConfig, SweepFile
 from orchestrator.config.space import Space, find_space
@@ -119,7 +119,9 @@ def _merge_variants(file: SweepFile, everywhere: dict[str, Any]) -> dict[str, Sp
     passed_over: dict[Key, Problem] = {}
     for name, own in file.variants.items():
         layers = {("defaults",): defaults, ("variants", name): _without_blanks(own), (): everywhere}
-        raw = merge(merge(defaults, layers["variants", name]), everywhere)
+        raw = _laid_over(_laid_over(defaults, layers["variants", name]), everywhere)
+        if not file.data.split.ordered:
+            raw = _asking_for_sets(raw, layers)
         while name not in spaces:
             try:
                 spaces[name] = find_space(raw)
@@ -146,6 +148,39 @@ def _merge_variants(file: SweepFile, everywhere: dict[str, Any]) -> dict[str, Sp
     if problems:
         raise Invalid(*problems)
     return spaces
+
+
+def _laid_over(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Where a section gets another `name`, or a plug-in another `path`, only the keys of both carry over."""
+    kept = dict(base)
+    for section in base.keys() & over.keys() & set(SECTIONS):
+        old, new = base[section], over[section]
+        tags = (
+            {"name", "path"} & old.keys() & new.keys()
+            if isinstance(old, dict) and isinstance(new, dict)
+            else ()
+        )
+        if any(old[tag] != new[tag] for tag in tags):
+            before, after = (_inheritable(section, each.get("name", old.get("name"))) for each in (old, new))
+            kept[section] = {key: old[key] for key in old if key == "name" or key in before & after}
+    return merge(kept, over)
+
+
+def _inheritable(section: str, name: Any) -> set[str]:
+    """A name that is searched has the keys that all its choices have."""
+    names = name.get("grid") if isinstance(name, dict) else [name]
+    kinds = [kind_named(TrialSettings, section, each) for each in (names if isinstance(names, list) else [])]
+    if not kinds or None in kinds:
+        return set()
+    return set.intersection(*({*kind.model_fields} - {*kind.never_inherited} for kind in kinds if kind))
+
+
+def _asking_for_sets(raw: dict[str, Any], layers: dict[Key, dict[str, Any]]) -> dict[str, Any]:
+    key = ("evaluate", "protocol")
+    if (given := lookup(raw, key)) not in (MISSING, "set"):
+        text = f" is {given!r}, but this split has no order in time. Write 'set', or remove the key."
+        raise Invalid(Problem(_origin(key, layers) + key, text))
+    return merge({"evaluate": {"protocol": "set"}}, raw)
 
 
 def _without_blanks(settings: dict[str, Any] | None) -> dict[str, Any]:

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from data_pipeline.config import DataConfig
+from models.base import ModelError
 from orchestrator.config.space import Space
+from orchestrator.errors import UserError
 from orchestrator.training.settings import TrialSettings
 from sampling.config import Config
 
@@ -130,6 +132,20 @@ class SweepConfig:
     def examples(self) -> list[TrialSettings]:
         """Settings that between them have every model and plug-in that the sweep can use."""
         return [*self.variants.values(), *(each for s in self.spaces.values() for each in s.examples())]
+
+    def columns_read(self, manifest: dict[str, Any]) -> dict[str, set[str]]:
+        """The side columns of each "item" and "user" that some variant's model reads."""
+        known = {role: [each["name"] for each in features] for role, features in manifest["features"].items()}
+        read: dict[str, set[str]] = {role: set() for role in known}
+        for name, example in self.variants.items():
+            for settings in self.spaces[name].examples() if name in self.spaces else [example]:
+                try:
+                    own = settings.model.columns_read(settings.recipe, known)
+                except ModelError as error:
+                    raise UserError(f"variants.{name}: {error}") from None
+                for role, columns in own.items():
+                    read[role].update(columns)
+        return read
 
     def document(self, variants: dict[str, TrialSettings | Space]) -> dict[str, Any]:
         """A config file for `variants` that leaves nothing to defaults and holds no credentials."""

@@ -2,16 +2,29 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from orchestrator.errors import UserError
-from sampling.config import Config, Count
+from sampling.config import Added, Config, Count
 
 SPLITS = {"val": "validation", "test": "test"}
-_KINDS = {"hit": "Hit", "ndcg": "NDCG", "mrr": "MRR", "coverage": "Coverage"}
-_NAME = re.compile(r"(?:(val|test)_)?(?:(hit|ndcg)(?:_at_|@)([1-9]\d{0,8})|mrr)")
+KINDS = {
+    "hit": "Hit",
+    "ndcg": "NDCG",
+    "recall": "Recall",
+    "precision": "Precision",
+    "map": "MAP",
+    "mrr": "MRR",
+    "coverage": "Coverage",
+    "novelty": "Novelty",
+}
+OF_SETS = "recall", "precision", "map"
+"""With one target for each list, these say nothing that Hit and MRR do not."""
+OF_LISTS = "coverage", "novelty"
+"""These look at the lists and not at the targets, so they are known only at the main K."""
+_NAME = re.compile(rf"(?:(val|test)_)?(?:(?!mrr)({'|'.join(KINDS)})(?:_at_|@)([1-9]\d{{0,8}})|mrr)")
 
 
 @dataclass(frozen=True)
@@ -25,7 +38,9 @@ class Metric:
         """Read a name such as `val_hit_at_10` or `NDCG@10`. Without a split, it is test."""
         match = _NAME.fullmatch(name.strip().lower())
         if match is None:
-            raise UserError(f"--metric is {name!r}. Name one such as hit@10, ndcg@10, mrr or val_hit_at_10.")
+            raise UserError(
+                f"--metric is {name!r}. Name one such as hit@10, ndcg@10, recall@20, mrr or val_hit_at_10."
+            )
         split, kind, k = match.groups()
         return cls(split or "test", kind or "mrr", int(k) if k else None)
 
@@ -35,7 +50,7 @@ class Metric:
 
     @property
     def short(self) -> str:
-        return _KINDS[self.kind] + (f"@{self.k}" if self.k else "")
+        return KINDS[self.kind] + (f"@{self.k}" if self.k else "")
 
     @property
     def label(self) -> str:
@@ -53,11 +68,17 @@ class EvaluateConfig(Config):
     """Full ranking after each epoch."""
 
     k: tuple[Count, ...] = Field((5, 10, 50, 200), min_length=1, max_length=50, description="List lengths.")
-    protocol: Literal["standard", "thesis"] = Field(
-        "standard", description="`standard` asks with all earlier events, `thesis` with training events only."
+    protocol: Literal["standard", "set", "thesis"] = Field(
+        "standard",
+        description="`standard` asks for each held-out basket, with all earlier events. `set` asks once for "
+        "each user and split, and is the default and only choice for an unordered split. `thesis` asks with "
+        "the training events only.",
     )
-    monitor: Literal["hit", "ndcg", "mrr"] = Field(
+    monitor: Literal["hit", "ndcg", "recall", "precision", "map", "mrr", "coverage", "novelty"] = Field(
         "hit", description="The validation metric that picks the epoch, at the `k` nearest to 10."
+    )
+    refit: Annotated[bool, Added(False)] = Field(
+        False, description="Once validation has chosen, train again on train and validation, and test that."
     )
     score: Literal["auto", "euclidean", "dot"] = Field(
         "auto", description="`auto` is Euclidean for a last-item query with the margin or difference loss."
@@ -70,6 +91,14 @@ class EvaluateConfig(Config):
     @classmethod
     def _ascending(cls, k: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(sorted(set(k)))
+
+    @model_validator(mode="after")
+    def _refit_fits(self) -> Self:
+        if self.refit and self.protocol == "thesis":
+            raise ValueError(
+                "protocol 'thesis' tests without the validation events. Choose 'set', or no refit."
+            )
+        return self
 
     @property
     def main_k(self) -> int:
@@ -86,5 +115,5 @@ class EvaluateConfig(Config):
 
     def metrics(self, split: str) -> list[Metric]:
         """All that a trial records for a split."""
-        at_k = [Metric(split, kind, k) for kind in ("hit", "ndcg") for k in self.k]
-        return [*at_k, Metric(split, "mrr"), Metric(split, "coverage", self.main_k)]
+        at_k = [Metric(split, kind, k) for kind in ("hit", "ndcg", *OF_SETS) for k in self.k]
+        return [*at_k, Metric(split, "mrr"), *(Metric(split, kind, self.main_k) for kind in OF_LISTS)]

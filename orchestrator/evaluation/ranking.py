@@ -1,6 +1,7 @@
 """Rank all items for many queries, a block of scores at a time."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit, uint32, uint64
@@ -13,12 +14,23 @@ Block = NDArray[np.floating]
 
 SCORES_PER_BLOCK = 1 << 17
 """Small enough for a block to stay in the processor's cache between the product and the count."""
+LONG_HISTORY = 1024
+NEVER = np.iinfo(np.int64).max
+
+
+class Targets(NamedTuple):
+    """Query i has the targets `items[bounds[i]:bounds[i + 1]]`."""
+
+    bounds: Places
+    items: Items
 
 
 @dataclass(frozen=True)
 class Ranking:
     rank: Items
-    """Of each query's target, from 1. Items with an equal score count as ahead."""
+    """Of each target, from 1. Items with an equal score count as ahead."""
+    served: Items
+    """Of each target in the list that is served, where equal scores come in the catalogue's order."""
     top: Items
     """`[queries, k]`, best first and lowest index first among equals; −1 where the items ran out."""
     score: NDArray[np.float64]
@@ -33,16 +45,18 @@ class Ranker:
         self.asked, self.mask = asked, mask
         self._keys: np.ndarray | None = None
 
-    def rank(self, scorer: Scorer, k: int, targets: Items | None = None) -> Ranking:
+    def rank(self, scorer: Scorer, k: int, targets: Targets | None = None) -> Ranking:
         asked, n = self.asked, len(self.asked)
-        result = Ranking(np.zeros(n, np.int32), np.full((n, k), -1, np.int32), np.full((n, k), -np.inf))
-        targets = np.zeros(n, np.int32) if targets is None else targets
+        targets = targets or Targets(np.zeros(n + 1, np.int64), np.zeros(0, np.int32))
+        rank = np.zeros(len(targets.items), np.int32)
+        result = Ranking(rank, rank.copy(), np.full((n, k), -1, np.int32), np.full((n, k), -np.inf))
         first, row = asked.first if self.mask else asked.end, 0
+        long = np.full(asked.n_items, NEVER), np.full(2, -1)
         self._share(scorer.alike(asked))
         for scores in scorer.blocks(asked[self._example], max(32, SCORES_PER_BLOCK // asked.n_items)):
             served = self._order[self._start[row] : self._start[row + len(scores)]]
-            given = served, self._row, row, asked.items, first, asked.end, targets
-            _rank(scores, *given, result.rank, result.top, result.score)
+            given = served, self._row, row, asked.items, first, asked.end, *targets, *long
+            _rank(scores, *given, result.rank, result.served, result.top, result.score)
             row += len(scores)
         return result
 
@@ -64,31 +78,47 @@ def _rank(
     items: Items,
     first: Places,
     end: Places,
+    bounds: Places,
     targets: Items,
+    seen_at: Places,
+    seen_span: Places,
     rank: Items,
+    served: Items,
     top: Items,
     top_score: NDArray[np.float64],
 ) -> None:
+    """`seen_at` has where each item first stands in the `seen_span` of the latest long history. Its user's
+    further queries then cost no pass over it."""
     scores, before = np.empty(block.shape[1], block.dtype), -1
     for i in asked:
-        if (
-            before >= 0
-            and end[i] == end[before]
-            and first[i] == first[before]
-            and row_of[i] == row_of[before]
-        ):
+        given = block[row_of[i] - first_row]
+        again = before >= 0 and (row_of[i], first[i], end[i]) == (row_of[before], first[before], end[before])
+        if again:
             top[i], top_score[i] = top[before], top_score[before]
-        else:
-            given = block[row_of[i] - first_row]
+        elif end[i] - first[i] < LONG_HISTORY:
             for item in range(len(scores)):
                 scores[item] = given[item]
             for event in range(uint64(first[i]), uint64(end[i])):
                 scores[uint32(items[event])] = -np.inf
+        else:
+            if seen_span[0] != first[i]:
+                seen_at[:], seen_span[:] = NEVER, first[i]
+            for event in range(seen_span[1], end[i]):
+                seen_at[items[event]] = min(seen_at[items[event]], event)
+            seen_span[1], known = max(seen_span[1], end[i]), end[i]
+            for item in range(len(scores)):
+                scores[item] = given[item] if seen_at[item] >= known else -np.inf
+        if not again:
             _select(scores, top[i], top_score[i])
-        before, own, behind = i, scores[targets[i]], uint32(0)
-        for item in range(len(scores)):
-            behind = uint32(behind + (scores[item] < own))
-        rank[i] = len(scores) - behind
+        before = i
+        for target in range(bounds[i], bounds[i + 1]):
+            own, behind, later = scores[targets[target]], uint32(0), uint32(0)
+            for item in range(uint64(targets[target])):
+                behind = uint32(behind + (scores[item] < own))
+            for item in range(uint64(targets[target] + 1), uint64(len(scores))):
+                behind = uint32(behind + (scores[item] < own))
+                later = uint32(later + (scores[item] == own))
+            rank[target], served[target] = len(scores) - behind, len(scores) - behind - later
 
 
 @njit(cache=True)

@@ -5,26 +5,35 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
+from data_pipeline.sources.locations import NAMED
 from models.config import DefaultFloor
 from orchestrator.credentials import redact
-from orchestrator.evaluation.config import EvaluateConfig, Metric
-from orchestrator.evaluation.metrics import mean_score
+from orchestrator.evaluation.config import OF_LISTS, EvaluateConfig, Metric
+from orchestrator.evaluation.metrics import Judged
 from orchestrator.report.study import Study, Variant
 from orchestrator.report.verdicts import Group
 from orchestrator.report.wording import count, listed, rate
 from orchestrator.training.settings import TrialSettings
 
 _LONGEST_CAUSE = 300
+_NOTABLE_SHARE = 0.05
 
 
 def notices(study: Study, groups: list[Group]) -> list[str]:
-    found = [*_failures(study), *_unfinished(study), *_collapses(study)]
+    found = [
+        *_failures(study),
+        *_unfinished(study),
+        *_collapses(study),
+        *_mixed_hardware(study),
+        *_ordered_ties(study),
+    ]
     for group in groups:
-        found += _below_floor(study, group)
+        found += [*_below_floor(study, group), *_held_back_by_ties(group)]
     if len(groups) > 1:
         found.append(
             f"The {listed([group.protocol for group in groups])} protocols ask different questions. "
@@ -73,10 +82,40 @@ def _collapses(study: Study) -> Iterator[str]:
             )
 
 
+def _mixed_hardware(study: Study) -> Iterator[str]:
+    for variant in study.variants:
+        if len(variant.hardware) > 1 or "+" in "".join(variant.hardware):
+            kinds = "; ".join(variant.hardware)
+            yield f"{variant.name} ran on unlike hardware ({kinds}), which adds to its noise."
+
+
+def _ordered_ties(study: Study) -> Iterator[str]:
+    manifest = study.manifest
+    if manifest["ties"] == "file" and manifest["source"] not in NAMED and manifest["equal_time_share"]:
+        yield (
+            f"{manifest['equal_time_share']:.1%} of events have the time of the one before, and were read "
+            "in the file's order, which a model can learn. Unless it is real, set data.ties to together."
+        )
+
+
+def _held_back_by_ties(group: Group) -> Iterator[str]:
+    metric = group.metric
+    for variant in group.variants if metric.kind not in OF_LISTS else ():
+        if estimate := variant.estimate(metric):
+            served = fmean(each.mean(metric) for each in variant.judged(metric.split, as_served=True))
+            if served > estimate.mean * (1 + _NOTABLE_SHARE):
+                yield (
+                    f"{variant.name} gives many items equal scores, which count against the target. Its "
+                    f"{metric.label} is {rate(estimate.mean)}, and {rate(served)} in the served lists."
+                )
+
+
 def _below_floor(study: Study, group: Group) -> Iterator[str]:
     baseline = next((v for v in group.variants if v.traits.floor and v.done), None)
     name = baseline.name if baseline else DefaultFloor().name
-    rivals = [v for v in group.variants if v.done and not v.traits.floor]
+    rivals = [
+        v for v in group.variants if v.done and not v.traits.floor and group.metric.kind not in OF_LISTS
+    ]
     for metric in dict.fromkeys([group.metric, group.metric.on("val")]):
         floor = _floor(study, group, baseline, metric) if rivals else None
         if floor is None:
@@ -95,7 +134,8 @@ def _floor(study: Study, group: Group, baseline: Variant | None, metric: Metric)
         return estimate.mean
     data = study.sweeps[0].data
     if metric.split == "val" and data.is_dir():
-        return mean_score(metric, _default_floor_ranks(data, group.reference.evaluate))
+        ranks = _default_floor_ranks(data, group.reference.evaluate)
+        return Judged(group.reference.lists("val"), ranks).mean(metric)
     return None
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.evaluation.metrics import event_scores
+from orchestrator.evaluation.config import OF_LISTS, Metric
 from orchestrator.report.statistics import Floats
 from orchestrator.report.study import Study, Variant
 from orchestrator.report.verdicts import Group
@@ -16,6 +16,7 @@ _BANDS = 5
 
 @dataclass(frozen=True)
 class Slices:
+    metric: Metric
     axis: str
     labels: list[str]
     sizes: list[int]
@@ -25,6 +26,9 @@ class Slices:
 
 def slice_results(study: Study, group: Group) -> list[Slices]:
     held_out, metric = study.held_out(group.metric.split), group.metric
+    if metric.kind in OF_LISTS or not group.single:  # A list's score is not that of any one event.
+        metric = Metric(metric.split, "hit", metric.k or group.reference.evaluate.main_k)
+
     axes = {"Item's training events": held_out.item_events, "User's training events": held_out.user_events}
     found = []
     for axis, values in axes.items():
@@ -32,12 +36,15 @@ def slice_results(study: Study, group: Group) -> list[Slices]:
         sizes = np.bincount(band)
         means = {
             variant: np.array(
-                [np.bincount(band, event_scores(metric, r)) / sizes for r in variant.ranks(metric.split)]
+                [
+                    np.bincount(band, each.event_scores(metric)) / sizes
+                    for each in variant.judged(metric.split)
+                ]
             )
             for variant in group.variants
             if variant.done
         }
-        found.append(Slices(axis, labels, sizes.tolist(), means))
+        found.append(Slices(metric, axis, labels, sizes.tolist(), means))
     return found
 
 

@@ -73,11 +73,6 @@ def margins(values: Floats) -> Floats:
     return -stdtrit(seeds - 1, ALPHA / 2) * values.std(axis=0, ddof=1) / math.sqrt(seeds)
 
 
-def user_totals(scores: Floats, users: NDArray[np.integer]) -> Floats:
-    """Add up per-event scores by user. `users` is dense, from 0."""
-    return np.bincount(users, weights=scores).astype(np.float64)
-
-
 def effective_users(events: NDArray[np.integer]) -> float:
     """Kish's count: the number of users, or fewer if some hold most of the events."""
     weights = events.astype(np.float64)

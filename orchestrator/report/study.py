@@ -1,21 +1,21 @@
 """The variants of one sweep, or of several that can be set side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from models.base import Traits
 from orchestrator.credentials import without_secrets
 from orchestrator.errors import UserError
-from orchestrator.evaluation.config import EvaluateConfig, Metric
-from orchestrator.evaluation.metrics import mean_score
+from orchestrator.evaluation.config import OF_LISTS, EvaluateConfig, Metric
+from orchestrator.evaluation.metrics import Judged, Lists
 from orchestrator.report.statistics import Estimate, Floats, over_seeds
 from orchestrator.results import HeldOut, Sweep, Trial, load_sweep
+from orchestrator.training.settings import TrialSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,8 @@ class Variant:
     stored: dict[str, Any]
     traits: Traits
     trials: list[Trial]
+    sweep: Sweep | None = None
+    """One that it is from."""
 
     # Only what a report needs is read from the stored settings, so it can open a sweep that this release
     # could not run.
@@ -48,8 +50,13 @@ class Variant:
         done = [trial for trial in self.trials if trial.status == "done"]
         return done if self.traits.seeded else done[:1]
 
-    def ranks(self, split: str) -> list[NDArray[np.int32]]:
-        return [trial.ranks[split] for trial in self.done]
+    def lists(self, split: str) -> Lists:
+        assert self.sweep
+        return self.sweep.lists(split, self.evaluate.protocol)
+
+    def judged(self, split: str, as_served: bool = False) -> Iterator[Judged]:
+        """For each finished repeat."""
+        return (trial.judged(self.lists(split), split, as_served) for trial in self.done)
 
     def estimate(self, metric: Metric) -> Estimate | None:
         """The mean over seeds, at each seed's best validation epoch."""
@@ -57,9 +64,9 @@ class Variant:
             return None
         if all(metric.name in trial.metrics for trial in self.done):
             return over_seeds([trial.metrics[metric.name] for trial in self.done])
-        if metric.kind == "coverage":
+        if metric.kind in OF_LISTS:
             return None
-        return over_seeds([mean_score(metric, ranks) for ranks in self.ranks(metric.split)])
+        return over_seeds([judged.mean(metric) for judged in self.judged(metric.split)])
 
     def curves(self, name: str) -> Floats:
         """`[seeds, epochs]`, over the finished seeds or, until there are any, those under way.
@@ -71,6 +78,11 @@ class Variant:
         epochs = min(map(len, curves), default=0)
         rows = [[row.get(name) for row in curve[:epochs]] for curve in curves]
         return np.array(rows, dtype=np.float64).reshape(len(curves), epochs)
+
+    @property
+    def hardware(self) -> list[str]:
+        """The devices and precisions of its finished seeds."""
+        return sorted({f"{trial.device}, {trial.precision}" for trial in self.done if trial.device})
 
     @property
     def train_seconds(self) -> float:
@@ -100,20 +112,35 @@ def load_study(dirs: Sequence[str | Path]) -> Study:
 
 
 def merge(sweeps: list[Sweep]) -> Study:
-    """Variants with one name and equal settings pool their seeds. With other settings, they stay apart."""
+    """Variants with one name and equal settings and code pool their seeds. All others stay apart."""
     for sweep in sweeps[1:]:
         _check_alike(sweeps[0], sweep)
     merged: dict[str, Variant] = {}
     for sweep in sweeps:
         for name, stored in sweep.variants.items():
             labels = (name, f"{name} ({sweep.folder.resolve().name})", f"{name} ({sweep.folder.resolve()})")
-            label = next(each for each in labels if each not in merged or merged[each].stored == stored)
+            label = next(each for each in labels if each not in merged or _same(merged[each], name, sweep))
             seeds = {trial.seed: trial for trial in merged[label].trials} if label in merged else {}
             for trial in sweep.trials_of(name):
                 if trial.seed not in seeds or seeds[trial.seed].status != "done":
                     seeds[trial.seed] = trial
-            merged[label] = Variant(label, stored, sweep.traits[name], list(seeds.values()))
+            merged[label] = Variant(label, stored, sweep.traits[name], list(seeds.values()), sweep)
     return Study(sweeps, list(merged.values()))
+
+
+def _same(variant: Variant, name: str, sweep: Sweep) -> bool:
+    other = variant.sweep
+    if other is None or variant.stored != sweep.variants[name]:
+        return False
+    if other.revisions.get(name, []) != sweep.revisions.get(name, []):
+        return False
+    if name in other.code and name in sweep.code:
+        return other.code[name] == sweep.code[name]
+    # Format 1 has the plug-ins' code only within its trials' names.
+    shared = {trial.identity for trial in variant.trials} & {
+        trial.identity for trial in sweep.trials_of(name)
+    }
+    return bool(shared) or not TrialSettings.from_stored(variant.stored).plugins
 
 
 def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -130,6 +157,14 @@ def _check_alike(first: Sweep, other: Sweep) -> None:
             f"{first.folder} and {other.folder} ran on different data (fingerprints {prints[0][:12]} and "
             f"{prints[1][:12]}), so their figures cannot be compared. Report each by itself, or run both "
             "with the same `data` section."
+        )
+    if first.by_event != other.by_event and any(
+        len(h.user) > len(set(h.user)) for h in first.held_out.values()
+    ):
+        old = first if first.by_event else other
+        raise UserError(
+            f"{old.folder} has means over events, from an earlier release, and the other has means over "
+            "users. Run it again, or report each by itself."
         )
     protocols = [
         " and ".join(sorted({stored["evaluate"]["protocol"] for stored in sweep.variants.values()}))

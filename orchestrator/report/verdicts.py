@@ -8,12 +8,11 @@ from typing import Literal
 import numpy as np
 
 from orchestrator.errors import UserError
-from orchestrator.evaluation.config import Metric
-from orchestrator.evaluation.metrics import event_scores
+from orchestrator.evaluation.config import OF_LISTS, SPLITS, Metric
 from orchestrator.report import statistics
 from orchestrator.report.statistics import ALPHA, Estimate, Floats
 from orchestrator.report.study import Study, Variant
-from orchestrator.report.wording import count, listed, rate
+from orchestrator.report.wording import count, listed, rate, with_interval
 
 Outcome = Literal["reference", "better", "worse", "no detectable difference", "no verdict"]
 FEW_VARIANTS = 7
@@ -34,6 +33,8 @@ class Verdict:
     detectable: float | None = None
     seeds: int = 0
     """How many seeds the comparison rests on; 0 if neither side depends on one."""
+    as_served: Estimate | None = None
+    """The difference between the lists that `recommend` gives, in which no tie counts against a target."""
 
     @property
     def words(self) -> str:
@@ -75,7 +76,15 @@ class Group:
     def headline_metrics(self) -> list[Metric]:
         """The judged metric, and the one that papers print beside it."""
         k = self.metric.k or self.reference.evaluate.main_k
-        return [self.metric, Metric(self.metric.split, "ndcg" if self.metric.kind == "hit" else "hit", k)]
+        beside = "ndcg"
+        if self.metric.kind in ("ndcg", "mrr"):
+            beside = "hit" if self.single else "recall"
+        return [self.metric, Metric(self.metric.split, beside, k)]
+
+    @property
+    def single(self) -> bool:
+        """Whether each list has one held-out event."""
+        return all(self.reference.lists(split).single for split in SPLITS)
 
     @cached_property
     def ranked(self) -> list[Variant]:
@@ -138,31 +147,41 @@ def judge(study: Study, reference: str | None = None, metric: str | None = None)
     groups = []
     for protocol, (first, *others) in by_protocol.items():
         measure = chosen or first.monitor.on("test")
-        tests = _Tests(study, first, measure)
-        groups.append(Group(protocol, measure, [Verdict(first, "reference"), *map(tests.compare, others)]))
+        tests, served = _Tests(first, measure, as_served=False), _Tests(first, measure, as_served=True)
+        verdicts = [
+            replace(tests.compare(each), as_served=served.compare(each).difference) for each in others
+        ]
+        groups.append(Group(protocol, measure, [Verdict(first, "reference"), *verdicts]))
     return _corrected(groups)
 
 
 class _Tests:
     """Tests against one reference."""
 
-    def __init__(self, study: Study, reference: Variant, metric: Metric) -> None:
-        self.reference, self.metric = reference, metric
-        users = study.held_out(metric.split).user
-        _, self.users, self.events = np.unique(users, return_inverse=True, return_counts=True)
-        self.reference_totals = self.totals(reference)
+    def __init__(self, reference: Variant, metric: Metric, as_served: bool) -> None:
+        self.reference, self.metric, self.as_served = reference, metric, as_served
+        self.events = reference.lists(metric.split).weights(metric)
+
+    @cached_property
+    def reference_totals(self) -> dict[int, Floats]:
+        return self.totals(self.reference)
 
     def totals(self, variant: Variant) -> dict[int, Floats]:
-        return {
-            trial.seed: statistics.user_totals(event_scores(self.metric, ranks), self.users)
-            for trial, ranks in zip(variant.done, variant.ranks(self.metric.split), strict=True)
-        }
+        if self.metric.kind == "coverage":  # No user has a share in it, so only the seeds' noise is counted.
+            return {
+                trial.seed: self.events * np.float64(trial.metrics[self.metric.name])
+                for trial in variant.done
+            }
+        each = zip(variant.done, variant.judged(self.metric.split, self.as_served), strict=True)
+        return {trial.seed: judged.totals(self.metric) for trial, judged in each}
 
     def compare(self, variant: Variant) -> Verdict:
         sides = (variant, self.reference)
         for side in reversed(sides):
             if not side.done:
                 return Verdict(variant, "no verdict", f"{side.name} has no finished seed")
+            if self.metric.kind in OF_LISTS and side.estimate(self.metric) is None:
+                return Verdict(variant, "no verdict", f"{side.name} did not record {self.metric.short}")
         totals = [self.totals(variant), self.reference_totals]
         seeded = [len(side.done) for side in sides if side.traits.seeded]
         if obstacle := self.obstacle(seeded):
@@ -185,6 +204,8 @@ class _Tests:
     def obstacle(self, seeded: list[int]) -> str | None:
         if 1 in seeded:
             return "one seed cannot tell a difference from noise"
+        if self.metric.kind == "coverage" and not seeded:
+            return "coverage is tested over seeds, and neither depends on one"
         if len(self.events) < FEWEST_USERS:
             return f"{count(len(self.events), 'user')} with held-out events are too few"
         return None
@@ -208,6 +229,13 @@ def _worded(verdict: Verdict, p_holm: float, comparisons: int) -> Verdict:
     detectable = difference.detectable(ALPHA / comparisons)
     verdict = replace(verdict, p_holm=p_holm, detectable=detectable)
     if p_holm < ALPHA:
+        served = verdict.as_served or difference
+        correction = p_holm / verdict.p_value if verdict.p_value else 1
+        if served.mean * difference.mean <= 0 or served.p_value() * correction >= ALPHA:
+            detail = (
+                f"the difference rests on equal scores, and is {with_interval(served)} in the served lists"
+            )
+            return replace(verdict, outcome="no verdict", detail=detail)
         return replace(verdict, outcome="better" if difference.mean > 0 else "worse")
     if detectable == 0:
         detail = "every user scores the same"

@@ -4,15 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from data_pipeline.load import Labels, load, load_labels
+from models.base import section
 from orchestrator.errors import UserError
-from orchestrator.evaluation.timelines import Merged, training_data
+from orchestrator.evaluation.timelines import Merged, folded, training_data
 from orchestrator.plugins.importing import make_ready
 from orchestrator.plugins.source import digests, source_files
 from orchestrator.results import Sweep
 from orchestrator.serving.choice import Choice
 from orchestrator.serving.recommender import Fitted, Recommender
-from orchestrator.serving.refit import refitted, with_all_events
+from orchestrator.serving.refit import refitted
 from orchestrator.serving.saved import read_tensors
+from orchestrator.training.trainer import BEFORE_REFIT
 
 
 def build(
@@ -38,12 +40,16 @@ def build(
         new = read_new_items(new_items, encoding, settings, sweep, labels)
     # Otherwise no layer or sampler runs, and so no plug-in.
     source = _find_source(sweep, choice) if traits.user_code or refit or new else {}
-    if refit:
-        data = with_all_events(data)
+    tested_refit = settings.evaluate.refit and as_of != "val"
+    if refit or tested_refit:
+        data = folded(data, "test" if refit else "val")
     weights, training = {}, training_data(data)
     if traits.weights:
         path = refitted(sweep, choice, data, say) if refit else choice.trial.weights
         weights = read_tensors(path, "Delete it." if refit else "Delete its folder and run the sweep again.")
+        if settings.evaluate.refit:
+            own = {key: value for key, value in weights.items() if not key.startswith(BEFORE_REFIT)}
+            weights = own if tested_refit else section(weights, BEFORE_REFIT)
     if refit:
         note(f"Refitted on all {len(data.train):,} events. The figure is from before the refit.")
     if new:

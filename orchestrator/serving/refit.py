@@ -2,25 +2,18 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from data_pipeline.atomic import write_atomically
 from data_pipeline.dataset import Dataset
 from orchestrator.errors import UserError
-from orchestrator.evaluation.timelines import Merged
 from orchestrator.results import Sweep
 from orchestrator.serving.choice import Choice
 from orchestrator.training.process import choose_device
 from orchestrator.training.records import Failed, Finished
-from orchestrator.training.trainer import Trainer
+from orchestrator.training.trainer import refit
 
 LINE_SECONDS = 10.0
-
-
-def with_all_events(data: Dataset) -> Dataset:
-    events = Merged(data).before(None).events()
-    return replace(data, train=events, val=events[:0], test=events[:0])
 
 
 def refitted(sweep: Sweep, choice: Choice, data: Dataset, say: Callable[[str], object]) -> Path:
@@ -33,7 +26,6 @@ def refitted(sweep: Sweep, choice: Choice, data: Dataset, say: Callable[[str], o
 
 
 def _train(choice: Choice, data: Dataset, resources: dict, say: Callable[[str], object]) -> Finished:
-    """Stops at the trial's best epoch. `train.epochs` stays, as the learning rate's schedule spans it."""
     seed, epochs = choice.trial.seed, choice.trial.best_epoch
     device = choose_device(choice.settings.traits, gpu=bool(resources.get("gpus")))
     say(
@@ -41,16 +33,17 @@ def _train(choice: Choice, data: Dataset, resources: dict, say: Callable[[str], 
         if choice.settings.traits.iterative
         else "Refitting."
     )
-    trainer = Trainer(choice.settings, data, [seed], device, max(1, int(resources.get("cpus", 1))))
     shown = time.monotonic()
-    while True:
-        outcome = trainer.train_epoch()[-1]
-        if isinstance(outcome, Failed):
-            raise UserError(f"The refit failed: {outcome.cause}")
-        if isinstance(outcome, Finished):
-            return outcome
-        if trainer.epoch == epochs:
-            return trainer.finish(seed)
+
+    def show(epoch: int) -> None:
+        nonlocal shown
         if time.monotonic() - shown > LINE_SECONDS:
-            say(f"Epoch {trainer.epoch} of {epochs}.")
+            say(f"Epoch {epoch} of {epochs}.")
             shown = time.monotonic()
+
+    outcome = refit(
+        choice.settings, data, seed, epochs or 1, device, max(1, int(resources.get("cpus", 1))), show
+    )
+    if isinstance(outcome, Failed):
+        raise UserError(f"The refit failed: {outcome.cause}")
+    return outcome

@@ -89,9 +89,10 @@ class Store:
         arrays: dict[str, np.ndarray] = {}
         for split, events in (("val", data.val), ("test", data.test)):
             held = results.HeldOut(
-                events.user, events.item, user_events[events.user], item_events[events.item]
+                events.user, events.item, user_events[events.user], item_events[events.item], events.basket
             )
-            arrays |= {f"{split}.{name}": np.ascontiguousarray(array) for name, array in vars(held).items()}
+            own = {name: array for name, array in vars(held).items() if array is not None}
+            arrays |= {f"{split}.{name}": np.ascontiguousarray(array) for name, array in own.items()}
         write_atomically(path, safetensors.numpy.save(arrays))
 
     def write_plan(self, plan: dict[str, Any]) -> None:
@@ -155,11 +156,14 @@ class Store:
     def finish(self, identity: str, outcome: Finished, model: bool = True) -> None:
         """Without `model`, only the figures are kept, and no weights or ranks."""
         if model:
-            ranks = {split: np.ascontiguousarray(array) for split, array in outcome.ranks.items()}
+            arrays = outcome.ranks | outcome.details
+            ranks = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
             write_atomically(self.trial(identity) / WEIGHTS, outcome.weights)
             write_atomically(self.trial(identity) / RANKS, safetensors.numpy.save(ranks))
         figures = {
-            key: value for key, value in vars(outcome).items() if key not in ("seed", "ranks", "weights")
+            key: value
+            for key, value in vars(outcome).items()
+            if key not in ("seed", "ranks", "details", "weights")
         }
         self.end(identity, "done", **figures)
 

@@ -20,7 +20,13 @@ _RESULTS = [
     ("train_seconds", pa.float64()),
     ("eval_seconds", pa.float64()),
 ]
-_NOTES = [("collapsed", pa.bool_()), ("cause", pa.string()), ("trial", pa.string())]
+_NOTES = [
+    ("device", pa.string()),
+    ("precision", pa.string()),
+    ("collapsed", pa.bool_()),
+    ("cause", pa.string()),
+    ("trial", pa.string()),
+]
 
 
 def write_tables(sweep: Sweep) -> None:

@@ -123,9 +123,10 @@ class _Run:
             prepared = self._prepare(store)
             timed = any(settings.traits.timed for settings in self._config.examples())
             self._data = load(prepared).with_digest_of_times() if timed else load(prepared, times=False)
-            self._progress.say("\n".join(describe(self._data.manifest)))
+            manifest = self._data.manifest
+            self._progress.say("\n".join(describe(manifest, self._config.columns_read(manifest))))
             store.keep_data(prepared, self._data)
-            plan = Plan(self._config, self._only, store, self._data.manifest)
+            plan = Plan(self._config, self._only, store, manifest)
             for variant, reason in plan.stale():
                 self._progress.say(f"{variant} is trained again, as an upgrade changed its results: {reason}")
             plan.write()

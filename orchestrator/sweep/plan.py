@@ -13,6 +13,7 @@ from orchestrator.credentials import without_secrets
 from orchestrator.results import read_curve
 from orchestrator.storage.store import Store
 from orchestrator.sweep.identity import Identities
+from orchestrator.training.revisions import revisions_of
 from orchestrator.training.settings import TrialSettings
 
 if TYPE_CHECKING:
@@ -61,8 +62,8 @@ class Plan:
         """Gives, once, what the variant still has to train. Failed trials are tried again."""
         if variant in self.searches:
             for candidate in self.searches[variant].candidates:
-                if candidate.status == "pending" and candidate.identity not in self._claimed:
-                    self._claimed.add(candidate.identity)
+                if candidate.status == "pending" and not candidate.claimed:
+                    candidate.claimed = True
                     identities = {self.config.search.seed: candidate.identity}
                     yield from self.resume(Task(variant, candidate.settings, identities, candidate=candidate))
         if settings := self.settings(variant):
@@ -130,6 +131,10 @@ class Plan:
                 "variants": {name: without_secrets(each.stored()) for name, each in settings.items()},
                 "traits": {name: asdict(each.traits) for name, each in settings.items()},
                 "code": {name: self._identities.code(each) for name, each in settings.items()},
+                "revisions": {
+                    name: [r.number for r in revisions_of(each, self._manifest)]
+                    for name, each in settings.items()
+                },
                 "seeds": list(self.config.seeds),
                 "manifest": self._manifest,
                 "versions": self._versions,

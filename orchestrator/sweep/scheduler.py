@@ -64,8 +64,13 @@ class Scheduler:
         task = self._queue.popleft()
         self._running[name] = _Running(task, dict(task.identities))
         saved = task.identities.items() if task.epoch else ()
+        settings = task.settings
+        if task.candidate:  # A refit serves only the test figures, which a candidate does not keep.
+            settings = settings.model_copy(
+                update={"evaluate": settings.evaluate.model_copy(update={"refit": False})}
+            )
         return Job(
-            task.settings,
+            settings,
             tuple(task.identities),
             {seed: self._store.checkpoint(identity, task.epoch) for seed, identity in saved},
             self._plan.config.resources.checkpoint_seconds,
@@ -172,7 +177,7 @@ class Scheduler:
         if task.candidate:
             search = self._searches[task.variant]
             search.end(task.candidate, status, _without_test(metrics))
-            if search.over:
+            if search.over or search.revived:
                 self._replan(task.variant)
 
     def _draw_if_idle(self) -> None:

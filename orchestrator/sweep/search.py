@@ -1,4 +1,7 @@
-"""One variant's search: Optuna draws the candidates and prunes them by ASHA. It sees validation only."""
+"""One variant's search: Optuna draws the candidates, and ASHA prunes them. It sees validation only.
+
+Optuna's own pruner would count a candidate that has failed since as a rival.
+"""
 
 import itertools
 import math
@@ -18,6 +21,7 @@ from orchestrator.training.settings import TrialSettings
 
 DRAWS = 200
 """A space that gives nothing new and valid in this many draws is used up."""
+STATES = {"done": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
 @dataclass
@@ -30,6 +34,12 @@ class Candidate:
     best: dict[str, float] = field(default_factory=dict)
     """The row of its best epoch so far."""
     status: Status = "pending"
+    claimed: bool = False
+    """Whether it has been handed to the scheduler since it became pending."""
+    told: bool = False
+    """Whether Optuna knows how it ended, which it takes only once."""
+    at_rung: dict[int, float] = field(default_factory=dict)
+    """Its score at each rung that it has reached."""
 
     @property
     def score(self) -> float:
@@ -47,10 +57,7 @@ class Search:
         self._signature = {"space": space.raw, **config.stored()}
         del self._signature["trials"]
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._study = optuna.create_study(
-            direction="maximize",
-            pruner=optuna.pruners.SuccessiveHalvingPruner(self._grace, config.reduction),
-        )
+        self._study = optuna.create_study(direction="maximize", pruner=optuna.pruners.NopPruner())
         grids = [each.grid for each in space.dimensions.values() if isinstance(each, Grid)]
         whole = len(grids) == len(space.dimensions) and math.prod(map(len, grids)) <= config.trials
         self._grid = itertools.product(*grids) if whole else None
@@ -63,6 +70,10 @@ class Search:
     @property
     def over(self) -> bool:
         return not self.undrawn and all(each.status != "pending" for each in self.candidates)
+
+    @property
+    def revived(self) -> bool:
+        return any(each.status == "pending" and not each.claimed for each in self.candidates)
 
     @property
     def winner(self) -> Candidate | None:
@@ -96,6 +107,8 @@ class Search:
                     return self._add(point, *fresh, trial)
                 self._study.tell(trial, state=TrialState.FAIL)
         self.budget = len(self.candidates)
+        if self.over:
+            self._revive()
         return None
 
     def observe(self, candidate: Candidate, row: dict[str, float]) -> bool:
@@ -108,18 +121,36 @@ class Search:
             candidate.best = row
         if epoch not in self.rungs(candidate):
             return False
-        candidate.trial.report(candidate.score, epoch)
-        return candidate.trial.should_prune()
+        if not candidate.told:
+            candidate.trial.report(candidate.score, epoch)
+        candidate.at_rung[epoch] = candidate.score
+        return self._beaten(candidate, epoch)
 
     def end(self, candidate: Candidate, status: Status, metrics: dict[str, float]) -> None:
         candidate.status = status
         if status == "done":
             candidate.best = metrics
-            self._study.tell(candidate.trial, candidate.score)
-        else:
-            self._study.tell(
-                candidate.trial, state=TrialState.PRUNED if status == "pruned" else TrialState.FAIL
-            )
+        if not candidate.told:
+            candidate.told = True
+            self._study.tell(candidate.trial, candidate.score if status == "done" else None, STATES[status])
+        if self.over:
+            self._revive()
+
+    def _beaten(self, candidate: Candidate, rung: int) -> bool:
+        """Whether it is outside the best 1 / `reduction` of those at the rung that have not failed."""
+        scores = [
+            each.at_rung[rung] for each in self.candidates if rung in each.at_rung and each.status != "failed"
+        ]
+        return candidate.at_rung[rung] < sorted(scores)[-max(len(scores) // self.config.reduction, 1)]
+
+    def _revive(self) -> None:
+        """Those that were pruned only for rivals that have since failed are trained after all."""
+        failed = [each for each in self.candidates if each.status == "failed"]
+        for each in (each for each in self.candidates if each.status == "pruned" and each.at_rung):
+            rung = max(each.at_rung)
+            outdone = any(other.at_rung.get(rung, -math.inf) > each.at_rung[rung] for other in failed)
+            if outdone and not self._beaten(each, rung):
+                each.status, each.claimed = "pending", False
 
     def _ask(self, attempt: int) -> optuna.Trial:
         # A sampler seeded for each draw has no state to lose when the sweep is killed.

@@ -1,6 +1,6 @@
 """What a trainer tells its caller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,11 @@ class Finished:
     """A safetensors file."""
     collapsed: bool
     """Whether nearly all items ended with the same vector."""
+    details: dict[str, np.ndarray] = field(default_factory=dict)
+    """As in `Evaluation`."""
+    device: str | None = None
+    precision: str | None = None
+    """Like `device`, several with a `+` between them for a trial that was resumed on other hardware."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Fixes to shared training code that change results. A fix to one model goes in its config's `revisions`.
 
-Append one with the next number, and never change or remove one. Its reason is shown to users whose finished
-trials it makes stale, so say what was wrong.
+Append one with a number that neither kind has used, and never change or remove one. Its reason is shown to
+users whose finished trials it makes stale, so say what was wrong.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,18 @@ from typing import Any
 from models.base import Revision
 from orchestrator.training.settings import TrialSettings
 
-REVISIONS: tuple[Revision, ...] = ()
+
+def _holds_out_several(settings: TrialSettings, manifest: Mapping[str, Any]) -> bool:
+    return any(manifest["rows"][split] > users for split, users in manifest.get("held_out_users", {}).items())
+
+
+REVISIONS = (
+    Revision(
+        1,
+        "where a user has several held-out events, NDCG and MRR are now of lists, and means over users.",
+        _holds_out_several,
+    ),
+)
 
 
 def revisions_of(settings: TrialSettings, manifest: Mapping[str, Any]) -> list[Revision]:

@@ -3,9 +3,10 @@
 import json
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -14,12 +15,14 @@ from data_pipeline.dataset import Dataset
 from models.base import Diverged, Scorer, Tensors, prefixed, section
 from models.vectors import VectorScorer
 from orchestrator.evaluation.evaluator import Evaluation, Evaluator
-from orchestrator.evaluation.timelines import Merged, training_data
+from orchestrator.evaluation.timelines import Merged, folded, training_data
 from orchestrator.training.process import set_up_for_training
 from orchestrator.training.records import Epoch, Event, Failed, Finished
 from orchestrator.training.settings import TrialSettings
 
 FORMAT = {"format_version": "1"}
+BEFORE_REFIT = "before_refit/"
+"""Under `evaluate.refit`, the prefix of the weights that validation measured."""
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Reached:
     best_value: float = -1.0
     train_seconds: float = 0.0
     eval_seconds: float = 0.0
+    devices: list[str] = field(default_factory=list)
+    precisions: list[str] = field(default_factory=list)
 
 
 class Trainer:
@@ -78,7 +83,7 @@ class Trainer:
             self._drop([event.seed for event in events if not isinstance(event, Epoch)])
             return events
 
-    def finish(self, seed: int) -> Finished:
+    def finish(self, seed: int) -> Finished | Failed:
         """End a seed early, with its best epoch so far."""
         with set_up_for_training(self.device, self.threads):
             outcome = self._outcome(seed, self._scorer(self._best[seed]))
@@ -118,12 +123,14 @@ class Trainer:
         at_hand = self.learner.scorer(seed)
         scorer = at_hand or self._scorer(weights)
         evaluation = self._evaluator(scorer)
-        values = values | evaluation.metrics
+        values = values | self._evaluator.for_curve(evaluation.metrics)
         # Without validation events, as in a refit on all events, the last epoch is the one to keep.
         if values[self.settings.monitor] > reached.best_value or not len(self.data.val):
             reached.best_epoch, reached.best_value = self.epoch, values[self.settings.monitor]
             self._best[seed] = weights
         reached.epoch = self.epoch
+        reached.devices = sorted({*reached.devices, self.device.partition(":")[0]})
+        reached.precisions = sorted({*reached.precisions, self.learner.precision})
         reached.eval_seconds += time.perf_counter() - began
         values |= {"train_seconds": reached.train_seconds, "eval_seconds": reached.eval_seconds}
         epoch = Epoch(seed, self.epoch, values)
@@ -135,16 +142,41 @@ class Trainer:
             return [epoch, self._outcome(seed, self._scorer(self._best[seed]))]
         return [epoch, self._outcome(seed, scorer, None if self.settings.evaluate.users else evaluation)]
 
-    def _outcome(self, seed: int, scorer: Scorer, known: Evaluation | None = None) -> Finished:
-        reached, weights, collapsed = self._reached[seed], self._best[seed], False
-        metrics, ranks = known or self._final_evaluator(scorer)
-        if isinstance(scorer, VectorScorer):
-            collapsed = _collapsed(scorer.vectors)
-            if scorer.costly:  # Each user's query after all events, so that recommending need not encode it.
-                everyone = Merged(self.data).before(None).queries(self.data.n_items)
-                weights = weights | {"users": scorer.encode(everyone).cpu()}
-        times, saved = (reached.train_seconds, reached.eval_seconds), safetensors.torch.save(weights, FORMAT)
-        return Finished(seed, reached.best_epoch, reached.epoch, *times, metrics, ranks, saved, collapsed)
+    def _outcome(self, seed: int, scorer: Scorer, known: Evaluation | None = None) -> Finished | Failed:
+        reached, weights = self._reached[seed], self._best[seed]
+        evaluation = known or self._final_evaluator(scorer)
+        if self.settings.evaluate.refit and len(self.data.val):
+            began, data = time.perf_counter(), folded(self.data, "val")
+            again = refit(self.settings, data, seed, reached.best_epoch, self.device, self.threads)
+            if isinstance(again, Failed):
+                return replace(again, cause=f"in the refit, {again.cause}")
+            reached.train_seconds += time.perf_counter() - began
+            chosen, weights = weights, safetensors.torch.load(again.weights)
+            weights.pop("users", None)
+            scorer = self.settings.model.scorer(
+                self.settings.recipe, training_data(data), weights, self.device
+            )
+            both = zip(evaluation, self._final_evaluator(scorer), strict=True)
+            evaluation = Evaluation(*(_of_split(val, "val") | _of_split(test, "test") for val, test in both))
+            weights |= prefixed(BEFORE_REFIT, chosen)
+        if isinstance(scorer, VectorScorer) and scorer.costly:
+            # Each user's query after all events, so that recommending need not encode it.
+            everyone = Merged(self.data).before(None).queries(self.data.n_items)
+            weights = weights | {"users": scorer.encode(everyone).cpu()}
+        return Finished(
+            seed,
+            reached.best_epoch,
+            reached.epoch,
+            reached.train_seconds,
+            reached.eval_seconds,
+            evaluation.metrics,
+            evaluation.ranks,
+            safetensors.torch.save(weights, FORMAT),
+            isinstance(scorer, VectorScorer) and _collapsed(scorer.vectors),
+            evaluation.details,
+            "+".join(reached.devices),
+            "+".join(reached.precisions),
+        )
 
     def _scorer(self, weights: Tensors) -> Scorer:
         return self.settings.model.scorer(self.settings.recipe, self._training, weights, self.device)
@@ -158,6 +190,29 @@ class Trainer:
         self.running = [seed for seed in self.running if seed not in seeds]
         if seeds and self.running:
             self.learner.restore({seed: self.learner.state(seed) for seed in self.running}, self.epoch)
+
+
+def refit(
+    settings: TrialSettings,
+    data: Dataset,
+    seed: int,
+    epochs: int,
+    device: str,
+    threads: int,
+    after_epoch: Callable[[int], object] = lambda epoch: None,
+) -> Finished | Failed:
+    """Trains on `data.train` for `epochs`, and measures nothing. `train.epochs` stays as it is, since the
+    learning rate's schedule spans it."""
+    trainer = Trainer(settings, replace(data, val=data.val[:0], test=data.test[:0]), [seed], device, threads)
+    while isinstance(outcome := trainer.train_epoch()[-1], Epoch):
+        if trainer.epoch == epochs:
+            return trainer.finish(seed)
+        after_epoch(trainer.epoch)
+    return outcome
+
+
+def _of_split(named: Any, split: str) -> Any:
+    return {name: value for name, value in named.items() if name.startswith(split)}
 
 
 def _collapsed(vectors: torch.Tensor) -> bool:

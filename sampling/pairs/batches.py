@@ -75,8 +75,7 @@ class Batches:
         data, first = self.data, positives.first
         if first is None or data.repeats or not len(shared):
             return None
-        begin, length = data.user_start[data.user[first]], positives.history.shape[-1]
-        return first_seen(data.item, begin, first, length, shared, data.n_items)
+        return first_seen(data, first, positives.history.shape[-1], shared)
 
     def _pairs(self, seed: int, epoch: int, steps: int) -> Iterator[tuple[Positives, Ids]]:
         """Runs of steps of one shape, and all their items as `[steps, n]`: history, shared, candidates."""

@@ -58,27 +58,37 @@ def _capped(weight: NDArray[np.float64], count: int) -> NDArray[np.float64]:
     return np.minimum(weight * scales.max(), 1)
 
 
-@njit(cache=True)
-def first_seen(
-    item: NDArray[np.int32],
-    begin: NDArray[np.int64],
-    first: NDArray[np.int32],
-    length: int,
-    negatives: Ids,
-    n_items: int,
-) -> Ids:
-    """For rows of a user's events, the place from which each shared negative is the target or lies before it.
+def first_seen(data: Interactions, first: NDArray[np.int32], length: int, negatives: Ids) -> Ids:
+    """For rows of a user's events, the place from which each shared negative is in the target's basket, or
+    lies before it.
 
     Evaluation leaves a user's earlier items out, so training need not learn to rank them low.
     """
+    events = np.minimum(first[:, None] + np.arange(length), len(data.item) - 1)
+    if data.basket is None:
+        reach = events + 2
+    else:
+        reach = data.basket_of(np.minimum(data.basket_of(events)[1], len(data.item) - 1))[1]
+    return _first_seen(data.item, data.user_start[data.user[first]], reach, negatives, data.n_items)
+
+
+@njit(cache=True)
+def _first_seen(
+    item: NDArray[np.int32], begin: NDArray[np.int64], reach: NDArray[np.int64], negatives: Ids, n_items: int
+) -> Ids:
+    """`reach` is where the events end that each place of each row knows of or asks for."""
     column = np.full(n_items, len(negatives), np.uint32)
     for j, negative in enumerate(negatives):
         column[negative] = j
-    place = np.full((len(first), len(negatives) + 1), length, np.uint32)
-    for row in range(len(first)):
-        for event in range(first[row] + length, begin[row] - 1, -1):
-            place[row, column[item[min(event, len(item) - 1)]]] = max(event - first[row] - 1, 0)
-    return place[:, :-1].copy()
+    rows, length = reach.shape
+    seen = np.full((rows, len(negatives) + 1), length, np.uint32)
+    for row in range(rows):
+        for place in range(length - 1, -1, -1):
+            for event in range(
+                reach[row, place - 1] if place else begin[row], min(reach[row, place], len(item))
+            ):
+                seen[row, column[item[event]]] = place
+    return seen[:, :-1].copy()
 
 
 @njit(cache=True)

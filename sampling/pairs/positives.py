@@ -54,11 +54,12 @@ def _cointeracted(start: Ids, neighbor: Ids, pool: Ids, batches: int, size: int,
 def next_items(
     data: Interactions, window: int, size: int, recency: float, rng: np.random.Generator
 ) -> Iterator[Positives]:
-    """Endless batches of about `size` pairs. Each pass over the events has every transition once."""
-    if not (np.diff(data.user_start) > 1).any():
-        raise ValueError("no user has two training events, so there is no next item to learn from.")
+    """Endless batches of about `size` pairs. Each pass has once every event that has a later basket,
+    with an item of the next one."""
+    if not data.followed.any():
+        raise ValueError("no user has two training baskets, so there is no next item to learn from.")
     while True:
-        first, length = _windows(data.user_start, min(window, size), rng)
+        first, length = _windows(data, min(window, size), rng)
         # Rows of a like length go together, so that little of a batch is padding.
         order = rng.permutation(len(first))
         if window > 1:
@@ -69,14 +70,14 @@ def next_items(
         for batch in rng.permutation(count):
             rows = slice(cuts[batch], cuts[batch + 1])
             if rows.stop > rows.start:
-                yield _gather(data, first[rows], length[rows], recency)
+                yield _gather(data, first[rows], length[rows], recency, rng)
 
 
 def _windows(
-    user_start: NDArray[np.int64], window: int, rng: np.random.Generator
+    data: Interactions, window: int, rng: np.random.Generator
 ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """Cut each user's transitions into runs of `window`, at a random offset unless one run holds all."""
-    begin, pairs = user_start[:-1], np.maximum(np.diff(user_start) - 1, 0)
+    begin, pairs = data.user_start[:-1], data.followed
     shift = rng.integers(window, size=len(pairs)) * (pairs > window)
     runs = -(-(pairs + shift) // window)
     first = np.repeat((begin - shift - (runs.cumsum() - runs) * window).astype(np.int32), runs)
@@ -87,11 +88,16 @@ def _windows(
 
 
 def _gather(
-    data: Interactions, first: NDArray[np.int32], length: NDArray[np.int32], recency: float
+    data: Interactions,
+    first: NDArray[np.int32],
+    length: NDArray[np.int32],
+    recency: float,
+    rng: np.random.Generator,
 ) -> Positives:
     offset = np.arange(length.max())
     events = first[:, None] + np.minimum(offset, length[:, None] - 1)
     from_end = data.user_start[data.user[first] + 1, None] - events
     weight = (offset < length[:, None]) * (1 + recency * np.exp(-from_end / RECENT_EVENTS))
-    history, target = data.item[events].astype(np.uint32), data.item[events + 1].astype(np.uint32)
+    following = data.following(events, 0 if data.basket is None else rng.integers(2**31, size=events.shape))
+    history, target = data.item[events].astype(np.uint32), data.item[following].astype(np.uint32)
     return Positives(history, target.ravel(), (weight / weight.mean()).astype(np.float32).ravel(), first)

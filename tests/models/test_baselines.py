@@ -44,3 +44,12 @@ def test_ease_equals_a_ridge_regression_of_each_item_on_the_others(small_graph):
 def test_ease_refuses_a_catalogue_that_cannot_fit(small_graph):
     with pytest.raises(ModelError, match="needs 16,000 GB for 1,000,000 items"):
         scores_of("ease", replace(small_graph, n_items=10**6), None)
+
+
+@pytest.mark.parametrize("name", ["markov", "item_knn"])
+def test_a_basket_counts_as_the_sum_of_its_items(name, small_graph):
+    items, baskets = np.array([5, 1, 2, 3], np.int32), np.array([0, 1, 1, 1], np.int32)
+    each = scores_of(name, small_graph, Queries(12, items, np.arange(1, 4), np.arange(2, 5)))
+    together = scores_of(name, small_graph, Queries(12, items, np.array([0]), np.array([4]), baskets=baskets))
+    tie_break = each[0] % 1 * (name == "markov")
+    np.testing.assert_allclose(together[0] - tie_break, (each - tie_break).sum(axis=0), atol=1e-12)

@@ -87,3 +87,30 @@ def test_epoch_n_adds_n_minus_one_hard_negatives(small_graph):
     sampler = Sampler(np.zeros(12, np.float32))
     batches = Batches(PairsConfig(hard=2), small_graph, sampler, size=4, window=1, layers=0, drop_edge=0)
     assert [next(batches.epoch([1], epoch, 1)).candidates.shape[1] for epoch in (1, 2, 3, 4)] == [2, 3, 4, 4]
+
+
+@given(st.integers(0, 10_000), st.sampled_from([1, 4]))
+def test_with_baskets_each_pair_leads_from_one_basket_to_the_next(seed, window):
+    rng = np.random.default_rng(seed)
+    user, item = np.repeat(np.arange(6, dtype=np.int32), 8), rng.permutation(48).astype(np.int32)
+    basket = (10 * user + np.sort(rng.integers(4, size=(6, 8))).ravel()).astype(np.int32)
+    events, number = Interactions(6, 48, user, item, basket=basket), np.unique(basket, return_inverse=True)[1]
+    follows = {
+        (item[a], item[b])
+        for a in range(48)
+        for b in range(48)
+        if (user[b], number[b]) == (user[a], number[a] + 1)
+    }
+    assert sorted(zip(*events.transitions().matrix().nonzero(), strict=True)) == sorted(follows)
+
+    config, sampler = PairsConfig(positives="next", shared=True, count=48), Sampler(np.zeros(48, np.float32))
+    for batch in Batches(config, events, sampler, size=8, window=window, layers=0, drop_edge=0).epoch(
+        [1], 1, 9
+    ):
+        nodes = batch.items.nodes
+        for pair in np.flatnonzero(batch.weight):
+            row, place = divmod(pair, batch.history.shape[1])
+            head, target = nodes[batch.history[row, place]], nodes[batch.candidates[pair, 0]]
+            assert (head, target) in follows
+            known = item[(user == user[item == target]) & (number <= number[item == target])]
+            assert set(nodes[batch.shared[batch.hidden_from[row] <= place]]) == set(known)

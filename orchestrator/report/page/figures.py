@@ -80,9 +80,8 @@ def hit_by_k(group: Group, palette: Palette) -> Canvas | None:
     canvas = Canvas(palette, 3.3, 1, 2, sharey=True)
     for panel, split in zip(canvas.panels.flat, SPLITS, strict=True):
         for variant in variants:
-            hits = [
-                np.searchsorted(np.sort(r), ks, side="right") / max(len(r), 1) for r in variant.ranks(split)
-            ]
+            places = (np.sort(judged.places) for judged in variant.judged(split))
+            hits = [each.searchsorted(ks, side="right") / max(len(each), 1) for each in places]
             canvas.line(panel, variant, ks, np.array(hits))
         _logarithmic(panel)
         panel.set(title=f"{SPLITS[split].capitalize()} Hit@K", xlabel="K")
@@ -124,7 +123,7 @@ def by_slice(group: Group, palette: Palette, slices: list[Slices]) -> Canvas | N
             canvas.line(panel, variant, places, each.means[variant])
         ticks = [f"{label}\nn = {n:,}" for label, n in zip(each.labels, each.sizes, strict=True)]
         panel.set_xticks(places, ticks, fontsize=8)
-        panel.set(title=f"{group.metric.title} by {title}", xlabel=each.axis)
+        panel.set(title=f"{each.metric.title} by {title}", xlabel=each.axis)
         panel.set_ylim(bottom=-0.02 * panel.get_ylim()[1])
     canvas.legend()
     return canvas

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.credentials import without_secrets
+from orchestrator.evaluation.config import OF_SETS
 from orchestrator.report.slices import Slices
 from orchestrator.report.study import Study, Variant, flatten
 from orchestrator.report.verdicts import Group
@@ -29,11 +30,12 @@ def seeds_of(variant: Variant) -> str:
 
 
 def all_metrics(group: Group, split: str) -> TextTable:
-    main_k = group.reference.evaluate.main_k
+    evaluate, unshown = group.reference.evaluate, set(OF_SETS) - {group.metric.kind} if group.single else ()
+    at_every_k = "hit" if group.single else "recall"
     metrics = [
         metric
-        for metric in group.reference.evaluate.metrics(split)
-        if metric.kind != "ndcg" or metric.k == main_k
+        for metric in evaluate.metrics(split)
+        if metric.kind == at_every_k or (metric.k in (None, evaluate.main_k) and metric.kind not in unshown)
     ]
     rows = [[v.name, *(with_margin(v.estimate(metric)) for metric in metrics)] for v in group.variants]
     return TextTable(["Variant", *(metric.short for metric in metrics)], rows)
@@ -48,11 +50,14 @@ def costs(group: Group) -> TextTable:
             duration(variant.train_seconds),
             duration(float(np.mean([trial.eval_seconds or 0 for trial in variant.done]))),
             *(_used(variant, name) for name in ("restart", "walks")),
+            listed(variant.hardware) or NOTHING,
         ]
         for variant in group.variants
         if variant.done
     ]
-    return TextTable(["Variant", "Best epoch", "Epochs", "Training", "Evaluation", "Restart", "Walks"], rows)
+    return TextTable(
+        ["Variant", "Best epoch", "Epochs", "Training", "Evaluation", "Restart", "Walks", "Ran on"], rows
+    )
 
 
 def by_slice(slices: Slices) -> TextTable:
@@ -100,7 +105,8 @@ def searches(sweep: Sweep) -> Iterator[tuple[str, TextTable]]:
 
 
 PROTOCOLS = {
-    "standard": "standard (test asks with all earlier events)",
+    "standard": "standard (each held-out basket is asked for with all earlier events)",
+    "set": "set (one list for each user and split)",
     "thesis": "thesis (test asks with training events only)",
 }
 
@@ -118,7 +124,9 @@ def data_card(study: Study, groups: list[Group]) -> dict[str, str]:
         "Split": _described(manifest["split"]),
         "Protocol": listed([PROTOCOLS[group.protocol] for group in groups]) or NOTHING,
         "Equal times": NOTHING if share is None else f"{share:.1%} of a user's consecutive events",
-        "Order of equal times": _described(manifest["ties"]),
+        "Order of equal times": "none: they are one basket"
+        if manifest["ties"] == "together"
+        else manifest["ties"],
         "Repeats": _described(manifest["repeats"]),
         "Fingerprint": manifest["fingerprint"][:16],
     }

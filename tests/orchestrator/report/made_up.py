@@ -45,7 +45,7 @@ class MadeUpSweep:
             "dropped": {"no user": 7},
             "equal_time_share": 0.25,
             "split": "last",
-            "ties": "file",
+            "ties": "together",
             "repeats": "first",
         } | manifest
         self.ease = {"val": rng.normal(size=len(val)), "test": rng.normal(size=len(test))}
@@ -70,6 +70,7 @@ class MadeUpSweep:
                 "config": {},
                 "variants": {name: self.settings(name).model_dump(mode="json") for name in self.variants},
                 "seeds": self.seeds,
+                "revisions": {},
                 "manifest": self.manifest,
                 "versions": {"pinsweep": "0"},
                 "trials": [{"variant": v, "seed": s, "identity": self.identity(v, s)} for v, s in trials],

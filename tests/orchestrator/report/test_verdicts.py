@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from orchestrator import run_sweep
 from orchestrator.errors import UserError
 from orchestrator.evaluation.config import Metric
 from orchestrator.report.study import load_study
@@ -134,3 +135,23 @@ def test_sweeps_that_disagree_are_not_merged(tmp_path, settings, fingerprint, me
     MadeUpSweep(tmp_path / "two", {"b": Spec(0, settings)}, fingerprint=fingerprint)
     with pytest.raises(UserError, match=message):
         load_study([tmp_path / "one", tmp_path / "two"])
+
+
+@pytest.mark.parametrize("kind", ["recall", "precision", "map", "novelty", "coverage"])
+def test_any_metric_can_pick_the_epoch_and_be_judged(kind, own_folders):
+    variants = {
+        "popularity": POPULARITY,
+        "pinsage": {"train": {"epochs": 3, "batches": 60, "learning_rate": 0.01}},
+    }
+    config = {"name": "s", "data": {"source": "synthetic", "split": "random"}, "variants": variants}
+    run_sweep(config | {"defaults": {"evaluate": {"monitor": kind}}}, quiet=True, in_process=True)
+    [group] = judge(load_study(["runs/s"]))
+    assert (group.protocol, group.metric.name, group.verdicts[1].outcome) == (
+        "set",
+        f"test_{kind}_at_10",
+        "better",
+    )
+    for trial in group.variants[1].trials:
+        assert trial.metrics[f"val_{kind}_at_10"] == max(row[f"val_{kind}_at_10"] for row in trial.curve)
+    means = [variant.estimate(group.metric).mean for variant in group.variants]
+    assert group.verdicts[1].difference.mean == pytest.approx(means[1] - means[0])

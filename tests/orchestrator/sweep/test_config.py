@@ -33,12 +33,12 @@ def load(text=TEXT, *overrides):
     return load_config("c.yaml", overrides)
 
 
-def test_variants_are_merged_over_the_defaults_and_another_name_replaces_the_section():
+def test_variants_are_merged_over_the_defaults():
     variants = load().variants
     assert list(variants) == ["plain", "restart-0.5", "no", "010"]
     assert (variants["plain"].model.hidden, variants["plain"].sampler.restart) == (8, 0.25)
     assert variants["restart-0.5"].sampler.restart.adaptive == 0.5
-    assert (variants["no"].model.hidden, variants["no"].train.learning_rate) == (16, 5e-5)
+    assert (variants["no"].model.hidden, variants["no"].train.learning_rate) == (8, 5e-5)
 
 
 def test_an_unnamed_default_section_goes_to_every_variant_that_has_its_keys(tiny):
@@ -208,3 +208,23 @@ def test_the_reference_and_the_json_schema_are_current():
         assert name.read_text(encoding="utf-8") == content, (
             "Run: python -m orchestrator.config.reference docs"
         )
+
+
+def test_another_model_inherits_the_keys_that_both_have(tiny):
+    added = ["variants.gcn={model: {name: gcn}}", "variants.ease={model: {name: ease}}"]
+    variants = load_config("best", added).variants
+    assert (variants["gcn"].model.hidden, variants["gcn"].model.skip) == (128, "gated")
+    config = tiny({"a": {"model": {"name": "sage"}, "sampler": {"name": "uniform"}}})
+    config["defaults"] |= {"model": {"name": "gat", "heads": 2, "hidden": 6}}
+    config["defaults"] |= {"sampler": {"name": "walk", "walks": 5, "neighbors": 7}}
+    settings = load_config(config).variants["a"]
+    assert (settings.model.hidden, settings.sampler.neighbors) == (6, 7)
+    assert load_config(config, ["model.name=gcn"]).variants["a"].model.hidden == 6
+
+
+def test_an_unordered_split_is_asked_for_sets_and_for_nothing_else():
+    assert load_config("demo", ["data.split=random"]).variants["arp"].evaluate.protocol == "set"
+    with pytest.raises(
+        UserError, match=r"defaults\.evaluate\.protocol is 'thesis', but this split has no order"
+    ):
+        load_config("arp", ["data.split=random"])

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 
 from orchestrator.errors import UserError
+from orchestrator.report.notices import notices
+from orchestrator.report.study import load_study
 from orchestrator.results import load_sweep
 from orchestrator.storage.store import open_store
 from orchestrator.storage.tables import write_tables
@@ -168,3 +171,34 @@ def test_a_name_stays_text_in_a_spreadsheet_and_on_the_terminal(tiny, train):
     write_tables(run.sweep)
     assert Path("out/results.csv").read_text().splitlines()[1].startswith("'=1+[/x],")
     assert "=1+[/x]: done" in run.said
+
+
+def test_a_side_column_is_shown_as_used_only_if_a_model_reads_it(tiny, pinsweep):
+    def said(variant):
+        Path("c.yaml").write_text(yaml.safe_dump(tiny({"a": variant}, epochs=1, seeds=[1])))
+        return "".join(pinsweep("sweep", "c.yaml", "--in-process")[1:])
+
+    assert "User features: none. Not used, as no variant's model reads them: 'age', 'region'" in said({})
+    assert "User features: 'age' (number). Not used" in said({"model": {"name": "gcn", "features": ["age"]}})
+    refusal = said({"model": {"features": ["genre"]}})
+    assert "variants.a: model.features names 'genre'" in refusal and "Training" not in refusal
+
+
+def test_sweeps_with_other_plugin_code_are_never_pooled(tiny, faulty, train):
+    variants = {"own": faulty(), "plain": {}}
+    train(tiny(variants, epochs=1, seeds=[1]), "one")
+    train(tiny(variants, epochs=1, seeds=[2]), "same")
+    Path("faulty.py").write_text(Path("faulty.py").read_text().replace("0.5", "0.4"))
+    train(tiny(variants, epochs=1, seeds=[3]), "edited")
+    merged = load_study(["one", "same", "edited"]).variants
+    assert {each.name: len(each.done) for each in merged} == {"own": 2, "plain": 3, "own (edited)": 1}
+
+
+def test_the_record_names_the_hardware_and_the_report_warns_of_a_mixture(tiny, train, monkeypatch):
+    config = tiny({"a": {"train": {"precision": "mixed"}}}, epochs=1)
+    for seeds, able in ([1], False), ([1, 2], True):
+        monkeypatch.setattr("models.graph.learner._has_bfloat16", lambda device, able=able: able)
+        sweep = train(config | {"seeds": seeds}).sweep
+    assert [(each.device, each.precision) for each in sweep.trials] == [("cpu", "float32"), ("cpu", "mixed")]
+    study = load_study(["out"])
+    assert "a ran on unlike hardware (cpu, float32; cpu, mixed)" in " ".join(notices(study, []))

@@ -4,11 +4,18 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
+from rich.console import Console
 
 from orchestrator.config import load_config
+from orchestrator.results import load_sweep
+from orchestrator.storage.store import open_store
 from orchestrator.storage.tables import write_tables
 from orchestrator.sweep.driver import failures
-from orchestrator.training.records import Epoch, Finished
+from orchestrator.sweep.plan import Plan
+from orchestrator.sweep.progress import Progress
+from orchestrator.sweep.scheduler import Scheduler
+from orchestrator.sweep.worker import Place, Report, Worker
+from orchestrator.training.records import Epoch, Failed, Finished
 
 RATE = {"train": {"learning_rate": {"range": [1e-5, 3e-2], "log": True}}}
 
@@ -92,3 +99,42 @@ def test_a_diverging_candidate_fails_the_sweep_only_if_all_do(tiny, train, rates
     sweep = train(tiny({"a": {"train": {"learning_rate": {"grid": rates}}}})).sweep
     assert sweep.candidates[0].status == "failed"
     assert failures(sweep, ()) == failed
+
+
+@pytest.mark.parametrize("steps", [None, 7])
+def test_a_leader_that_fails_later_is_no_rival_and_a_winner_is_found(tiny, train, steps):
+    def lead_and_diverge(scheduler, job, report):
+        for at, event in enumerate(report.events):
+            rank = [0.03, 0.02, 0.01].index(job.settings.train.learning_rate)
+            values = event.values if isinstance(event, Epoch) else event.metrics
+            values["val_hit_at_10"] = 0.9 - rank / 10
+            if isinstance(event, Finished) and not rank:
+                report.events[at] = Failed(event.seed, "the loss is not finite.")
+
+    config = tiny({"a": {"train": {"learning_rate": {"grid": [0.03, 0.02, 0.01]}}}}, seeds=[1])
+    for _ in range(20):
+        sweep = train(config, steps=steps, meddle=lead_and_diverge).sweep
+        if sweep.trials and sweep.trials[0].status == "done":
+            break
+    assert [each.status for each in sweep.candidates] == ["failed", "done", "pruned"]
+    assert sweep.variants["a"]["train"]["learning_rate"] == 0.02
+
+
+def test_candidates_that_were_pruned_for_a_rival_are_trained_when_that_fails(tiny, planted, tmp_path):
+    config = tiny({"a": {"train": {"learning_rate": {"grid": [0.03, 1e-5]}}}}, seeds=[1])
+    with open_store(tmp_path / "out") as store:
+        plan = Plan(load_config(config), (), store, planted.manifest)
+        scheduler = Scheduler(plan, Progress(Console(quiet=True)))
+        scheduler.use(workers=2, stack=1)
+        leader, other = (Worker(scheduler.start(name), planted, Place()) for name in ("leader", "other"))
+        assert scheduler.deliver("leader", leader.step()) and scheduler.deliver("leader", leader.step())
+        while scheduler.deliver("other", other.step()):
+            pass
+        assert [each.status for each in load_sweep(store.folder).candidates] == ["running", "pruned"]
+        scheduler.deliver("leader", Report([Failed(0, "the loss is not finite.")]))
+        while job := scheduler.start("next"):
+            worker = Worker(job, planted, Place())
+            while scheduler.deliver("next", worker.step()):
+                pass
+    sweep = load_sweep(tmp_path / "out")
+    assert [each.status for each in sweep.candidates + sweep.trials] == ["failed", "done", "done"]

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from models.sections import TrainConfig
 from orchestrator.plugins.importing import make_ready
 from orchestrator.training.dgl_export import to_dgl
 from orchestrator.training.records import Failed
+from orchestrator.training.revisions import revisions_of
 from orchestrator.training.trainer import Trainer
 
 
@@ -40,7 +42,7 @@ def test_the_outcome_is_the_best_validation_epoch_and_patience_ends_the_trial(se
     for seed, (*curve, outcome) in stacked.items():
         best = max(curve, key=lambda epoch: epoch.values["val_hit_at_10"])
         assert (outcome.best_epoch, outcome.epochs) == (best.epoch, best.epoch + 2)
-        assert outcome.metrics.items() <= best.values.items()
+        assert all(outcome.metrics[name] == value for name, value in best.values.items() if "_at_" in name)
         assert outcome.weights == fit(settings, [seed])[seed][-1].weights
     assert len({len(events) for events in stacked.values()}) > 1
 
@@ -172,3 +174,28 @@ runpy.run_module("scripts.check_cuda", run_name="__main__")
     command = [sys.executable, "-c", code, "--device", "cpu", "--steps", "3"]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout.count("agrees")) == (0, 5), done.stderr
+
+
+class Unusual(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.frozen = torch.nn.Parameter(torch.ones(width), requires_grad=False)
+        self.strided = torch.nn.Parameter(torch.randn(width, width).T / width)
+
+    def forward(self, h, block):
+        return block.mean(h) @ self.strided * self.frozen
+
+
+def test_frozen_and_strided_parameters_of_a_plugin_train_as_with_torch_optim(settings_of, fit, monkeypatch):
+    monkeypatch.setitem(sys.modules, "unusual", SimpleNamespace(Unusual=Unusual))
+    model = "model: {name: plugin, path: 'unusual:Unusual', layers: 1}"
+    settings, key = settings_of(model, epochs=1, weight_decay=0.5), "network/encoder.layers.0."
+    with without_kernels():
+        expected = saved(fit(settings)[1])
+    found, untrained = (saved(fit(each)[1]) for each in (settings, settings_of(model, learning_rate=1e-9)))
+    assert_close(found, expected, atol=1e-4, rtol=0)
+    assert (
+        found[key + "frozen"].eq(1).all()
+        and (found[key + "strided"] - untrained[key + "strided"]).abs().max() > 0.02
+    )
+    assert [revision.number for revision in revisions_of(settings, {})] == [2]
