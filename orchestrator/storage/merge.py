@@ -1,9 +1,11 @@
 """Takes a copy of a sweep that ran elsewhere into a local output, losing no finished work on either side."""
 
-import shutil
+import json
 from pathlib import Path
 
-from orchestrator.results import data_folder, held_out_file, read_record
+from data_pipeline.atomic import write_atomically
+from orchestrator.results import RECORD, data_folder, held_out_file
+from orchestrator.storage.layout import LEDGER, digest, is_work, joined, read_ledger
 from orchestrator.storage.store import SUMMARIES, Store, trial_keys
 
 
@@ -20,11 +22,8 @@ def absorb(store: Store, copy: Path) -> None:
     """Moves what is new in `copy`, which is on the same file system, into the store."""
     other = Store(copy)
     for trial in copy.glob("trials/*"):
-        identity = trial.name
-        further = read_record(trial) or other.checkpoint_epoch(identity) > store.checkpoint_epoch(identity)
-        if further and not is_settled(store, f"trials/{identity}"):
-            shutil.rmtree(store.trial(identity), ignore_errors=True)
-            _move_if_new(trial, store.trial(identity))
+        if _is_further(other, store, trial.name):
+            _replace_trial(trial, store.trial(trial.name))
     if other.plan is None:
         return
     # The plan is sent last, so only the data that it names is sure to be whole.
@@ -34,8 +33,38 @@ def absorb(store: Store, copy: Path) -> None:
         _move_if_new(earlier, store.folder / "earlier" / earlier.name)
     if store.plan is None or not trial_keys(other.plan) <= trial_keys(store.plan):
         store.write_plan(other.plan | {"id": (store.plan or other.plan)["id"]})
-        for name in SUMMARIES:
-            _move_if_new(copy / name, store.folder / name)
+        _take_summaries(copy, store.folder)
+
+
+def _is_further(other: Store, store: Store, identity: str) -> bool:
+    """A failed trial is tried again from its checkpoint, so it is only as far as that."""
+    name = f"trials/{identity}"
+    if is_settled(store, name):
+        return False
+    lead = other.checkpoint_epoch(identity) - store.checkpoint_epoch(identity)
+    return is_settled(other, name) or lead > 0 or (lead == 0 and other.record(identity) is not None)
+
+
+def _replace_trial(source: Path, target: Path) -> None:
+    for path in _trial_files(target)[::-1]:
+        path.unlink()
+    for path in _trial_files(source):
+        _move_if_new(path, target / path.name)
+
+
+def _trial_files(trial: Path) -> list[Path]:
+    """Ours alone. A checkpoint vouches for the curve, and the record for all, so they come last."""
+    paths = [path for path in trial.glob("*") if is_work(f"trials/{trial.name}/{path.name}")]
+    return sorted(paths, key=lambda path: (path.name == RECORD, path.name.startswith("checkpoint-")))
+
+
+def _take_summaries(copy: Path, folder: Path) -> None:
+    new = [name for name in SUMMARIES if (copy / name).exists() and not (folder / name).exists()]
+    if new:
+        digests = {name: [digest((copy / name).read_bytes())] for name in new}
+        write_atomically(folder / LEDGER, json.dumps(joined(read_ledger(folder), digests)))
+    for name in new:
+        (copy / name).replace(folder / name)
 
 
 def _move_if_new(source: Path, target: Path) -> None:
