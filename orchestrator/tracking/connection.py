@@ -6,28 +6,51 @@ import tempfile
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.entities import Experiment
 
-from orchestrator.tracking.location import database_path
+from orchestrator.tracking import edits
+from orchestrator.tracking.database import artifact_root, follow_move
+from orchestrator.tracking.location import SWEEP_TAG, database_path
+from orchestrator.tracking.store import check_schema
+
+_NAMED = "mlflow.pinsweep.name"
 
 
-def open_experiment(uri: str, name: str, tags: dict[str, str]) -> tuple[MlflowClient, str]:
-    database = database_path(uri)
-    if database is not None and not database.exists():
-        _create_database(database)
-    client = MlflowClient(uri)
-    experiment = client.get_experiment_by_name(name)
+def connect(uri: str) -> MlflowClient:
+    check_schema(uri)
+    if database := database_path(uri):
+        if not database.exists():
+            _create_database(database)
+        follow_move(database)
+    return MlflowClient(uri)
+
+
+def open_experiment(client: MlflowClient, name: str, sweep_id: str, tags: dict[str, str]) -> str:
+    tags = tags | {_NAMED: edits.digest(name)}
+    experiment = _renamed(client, name, sweep_id) or client.get_experiment_by_name(name)
     if experiment is not None and experiment.lifecycle_stage == "active":
-        for key, value in tags.items() - experiment.tags.items():
+        for key, value in edits.changes(experiment.tags, tags).items():
             client.set_experiment_tag(experiment.experiment_id, key, value)
-        return client, experiment.experiment_id
+        return experiment.experiment_id
     if experiment is not None:
         # A deleted experiment keeps its name. It stays deleted, under another one.
         client.restore_experiment(experiment.experiment_id)
         client.rename_experiment(experiment.experiment_id, f"{name} (deleted {experiment.experiment_id})")
         client.delete_experiment(experiment.experiment_id)
     # MLflow would put artifacts under whichever folder is current, not beside the database.
-    artifacts = (database.resolve().parent / "mlartifacts").as_uri() if database else None
-    return client, client.create_experiment(name, artifacts, tags)
+    database = database_path(client.tracking_uri)
+    artifacts = artifact_root(database).as_uri() if database else None
+    return client.create_experiment(name, artifacts, edits.changes({}, tags))
+
+
+def _renamed(client: MlflowClient, name: str, sweep_id: str) -> Experiment | None:
+    """A sweep stays with its runs, whatever the user has called their experiment since."""
+    for experiment in client.search_experiments(filter_string=f"tags.`{_NAMED}` = '{edits.digest(name)}'"):
+        if client.search_runs(
+            [experiment.experiment_id], f"tags.`{SWEEP_TAG}` = '{sweep_id}'", max_results=1
+        ):
+            return experiment
+    return None
 
 
 def _create_database(database: Path) -> None:

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, NoReturn
 
 from filelock import FileLock, Timeout
 
-from orchestrator.credentials import redact
 from orchestrator.tracking.location import tracking_uri
 from orchestrator.tracking.mirror import FINISH
+from orchestrator.tracking.store import explain
 
 if TYPE_CHECKING:
     from orchestrator.tracking.writer import Writer
@@ -66,7 +66,7 @@ class Follower:
             return "another process is writing this sweep to it"
         except Exception as error:  # Every store and server fails in its own way, and none may end the sweep.
             self.writer = None
-            return _explain(error)
+            return explain(error)
 
     def deliver(self, last: bool) -> str | None:
         from orchestrator.results import load_sweep
@@ -128,13 +128,6 @@ def load_libraries() -> None:
 
     gc.freeze()
     gc.enable()
-
-
-def _explain(error: BaseException) -> str:
-    """The innermost cause, as "Connection refused" says more than the four errors wrapped around it."""
-    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
-        error = cause
-    return " ".join(redact(str(error) or type(error).__name__).split())[:300]
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Where MLflow keeps its data, and the settings under which we run it."""
 
 import os
+import re
 from pathlib import Path
 
 DATABASE = "mlflow.db"
@@ -16,11 +17,27 @@ def tracking_uri() -> str:
 
 def database_path(uri: str) -> Path | None:
     """The file behind a SQLite address."""
-    return Path(uri.removeprefix(_SQLITE).partition("?")[0]) if uri.startswith(_SQLITE) else None
+    if uri == _SQLITE + DATABASE:
+        return Path(DATABASE)
+    if not uri.startswith("sqlite"):
+        return None
+    # Slow to import, but it alone knows which file MLflow will open.
+    import sqlalchemy
+
+    try:
+        url = sqlalchemy.make_url(uri)
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        return None
+    plain = url.database and url.database != ":memory:" and not url.host and "uri" not in url.query
+    return Path(str(url.database)) if plain else None
+
+
+def is_sql(uri: str) -> bool:
+    return bool(re.match(r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:", uri, re.IGNORECASE))
 
 
 def is_server(uri: str) -> bool:
-    return uri.startswith(("http://", "https://"))
+    return uri.lower().startswith(("http://", "https://"))
 
 
 def page_address(server: str, experiment_id: str | None) -> str:

@@ -17,6 +17,7 @@ from orchestrator.report.study import Variant, flatten, merge
 from orchestrator.report.verdicts import Group, Verdict, judge
 from orchestrator.report.wording import probability, rate, setting, with_interval, with_margin
 from orchestrator.results import Sweep, Trial, read_curve
+from orchestrator.tracking.edits import NOTE
 
 Row = dict[str, float]
 
@@ -26,7 +27,6 @@ The UI orders charts by name, and this puts them after the curves."""
 WAITING = "SCHEDULED"
 """The status of a run that has nothing to show yet, and is not written."""
 _STATUS = {"running": "RUNNING", "done": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
-_NOTE = "mlflow.note.content"
 # The report is the same for every variant, and a large sweep should not store hundreds of copies.
 _MOST_REPORTS = 8
 
@@ -175,7 +175,7 @@ def _verdict_tags(verdict: Verdict, group: Group) -> dict[str, str | None]:
         "difference": with_interval(verdict.difference) if verdict.difference else None,
         "p_holm": None if verdict.p_holm is None else probability(verdict.p_holm),
         "reference": group.reference.name if compared else None,
-        _NOTE: note,
+        NOTE: note,
     }
 
 

@@ -2,21 +2,19 @@
 
 import os
 import socket
-import sqlite3
 import sys
-from contextlib import closing
-from pathlib import Path
 
 from orchestrator.credentials import redact
 from orchestrator.errors import UserError
+from orchestrator.tracking.database import follow_move, latest_experiment
 from orchestrator.tracking.location import (
-    SWEEP_TAG,
     database_path,
     environment,
     is_server,
     page_address,
     tracking_uri,
 )
+from orchestrator.tracking.store import check_schema, explain
 
 HOST, PORT = "127.0.0.1", 5000
 
@@ -33,10 +31,22 @@ def serve(port: int | None) -> None:
             f"There is no {database.resolve()}. Run `pinsweep ui` in the folder where you ran the sweep, "
             "or fill a new database with `pinsweep report DIR --mlflow`."
         )
+    try:
+        check_schema(uri)
+        check_schema(os.environ.get("MLFLOW_REGISTRY_STORE_URI", ""))
+    except UserError:
+        raise
+    except Exception as error:  # Each driver has exceptions of its own.
+        raise UserError(
+            f"MLflow's database at {redact(uri)} cannot be reached: {explain(error).rstrip('.')}. "
+            "Start it, or check MLFLOW_TRACKING_URI."
+        ) from None
+    if database is not None:
+        follow_move(database)
     chosen = _free(port) if port else _free(PORT) or _free(0)
     if chosen is None:
         raise UserError(f"Port {port} is in use or not allowed. Choose another --port, or leave it out.")
-    address = page_address(f"http://{HOST}:{chosen}", _latest_experiment(database) if database else None)
+    address = page_address(f"http://{HOST}:{chosen}", latest_experiment(database) if database else None)
     print(f"Starting the MLflow UI, which takes a few seconds. Ctrl-C stops it. Open {address}", flush=True)
     options = ["--host", HOST, "--port", str(chosen), "--workers", "1"]
     # The address goes through the environment: a command line, with any password in it, is public.
@@ -56,18 +66,6 @@ def serve(port: int | None) -> None:
         "--log-level warning",
     ]
     os.execve(sys.executable, command, environment() | settings)
-
-
-def _latest_experiment(database: Path) -> str | None:
-    """Read directly, as importing MLflow for this would double the wait."""
-    query = """SELECT experiment_id FROM runs JOIN tags USING (run_uuid)
-        WHERE key = ? AND lifecycle_stage = 'active' ORDER BY start_time DESC"""
-    try:
-        with closing(sqlite3.connect(database)) as connection:
-            row = connection.execute(query, [SWEEP_TAG]).fetchone()
-    except sqlite3.Error:
-        return None
-    return str(row[0]) if row else None
 
 
 def _free(port: int) -> int | None:

@@ -1,8 +1,8 @@
 """Brings MLflow's runs into line with the planned ones, writing only what is missing."""
 
-import hashlib
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
@@ -10,13 +10,14 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunT
 from orchestrator.credentials import redact
 from orchestrator.report.wording import setting
 from orchestrator.results import Sweep
-from orchestrator.tracking.connection import open_experiment
+from orchestrator.tracking import edits
+from orchestrator.tracking.artifacts import Artifacts, report_files
+from orchestrator.tracking.connection import connect, open_experiment
+from orchestrator.tracking.edits import FILES, KEY, NAME, PARENT, REPORT
 from orchestrator.tracking.location import SWEEP_TAG
 from orchestrator.tracking.runs import BEST, Row, Run
 from orchestrator.tracking.view import experiment_tags
 
-KEY, REPORT = "pinsweep.key", "pinsweep.report"
-_PARENT, _NAME = "mlflow.parentRunId", "mlflow.runName"
 _SUPERSEDED = "superseded"
 _EPOCHS = "written_epochs"
 # MLflow stores this many points in one transaction. An epoch is never split across two.
@@ -45,7 +46,8 @@ class Writer:
 
     def __init__(self, uri: str, sweep: Sweep) -> None:
         self.name, self.sweep_id = sweep.name, sweep.id
-        self.client, self.experiment_id = open_experiment(uri, sweep.name, experiment_tags(sweep))
+        self.client = connect(uri)
+        self.experiment_id = open_experiment(self.client, sweep.name, sweep.id, experiment_tags(sweep))
         self.dataset = _dataset(sweep)
         self.held: dict[str, Held] = {}
         self._read()
@@ -53,18 +55,17 @@ class Writer:
     def update(self, run: Run) -> None:
         held = self.held.get(run.key)
         tags = run.tags | {
-            _NAME: run.name,
-            _PARENT: run.parent and self.held[run.parent].id,
+            NAME: run.name,
+            PARENT: run.parent and self.held[run.parent].id,
             _SUPERSEDED: None,
         }
         if not (held and held.settled and held.status == run.status and not _other_best(held, run)):
             curve = run.curve()
             if held and (_other_best(held, run) or _other_curve(held, run, curve)):
                 # Logged points cannot be withdrawn, so a run with wrong ones is replaced.
-                self._end(held, "KILLED")
-                self.client.delete_run(held.id)
-                held = None
-            held = held or self._create(run, tags)
+                self._retire(held, run.params.keys())
+                held = self._create(run, tags, edits.inheritance(held.tags))
+            held = held or self._create(run, tags, {})
             self._describe(held, run)
             self._log(held, run, curve)
             held.end = held.start + _elapsed(curve[-1] if curve else {})
@@ -79,18 +80,18 @@ class Writer:
             if held.status == "RUNNING":
                 self._end(held, "KILLED")
             if key not in planned and _SUPERSEDED not in held.tags:
-                self._tag(held, {_SUPERSEDED: "true", _NAME: f"{held.tags[_NAME]} (superseded)"})
+                self._tag(held, _superseded(held))
 
     def attach_report(self, run: Run) -> None:
         if run.report is None:
             return
-        held = self.held[run.key]
-        digest = hashlib.sha256(run.report.read_bytes()).hexdigest()[:12]
+        held, files = self.held[run.key], report_files(run.report)
+        digest = edits.digest(b"".join(name.encode() + path.read_bytes() for name, path in files.items()))
         if held.tags.get(REPORT) != digest:
-            self.client.log_artifact(held.id, str(run.report))
-            if (files := run.report.with_suffix("")).is_dir():
-                self.client.log_artifacts(held.id, str(files), files.name)
-            self._tag(held, {REPORT: digest})
+            artifacts = Artifacts(self.client, held.id, held.tags)
+            for name, path in files.items():
+                artifacts.put(name, path)
+            self._tag(held, {REPORT: digest, FILES: json.dumps(artifacts.ledger)})
 
     def _read(self) -> None:
         runs, token = [], None
@@ -113,14 +114,37 @@ class Writer:
         for held in sorted(runs, key=lambda held: -len(held.latest)):
             # A request to create a run can time out and still arrive, after its repeat.
             if self.held.setdefault(held.tags[KEY], held) is not held:
-                self._end(held, "KILLED")
-                self.client.delete_run(held.id)
+                self._retire(held, ())
 
-    def _create(self, run: Run, tags: dict[str, str | None]) -> Held:
-        present = {key: value for key, value in tags.items() if value} | {
-            SWEEP_TAG: self.sweep_id,
-            KEY: run.key,
-        }
+    def _retire(self, held: Held, params: Iterable[str]) -> None:
+        """Deletes a run, unless the user has added to it. Then it stays, under a key that no plan has."""
+        if held.status == "RUNNING":
+            self._end(held, "KILLED")
+        if self._is_users_too(held, set(params)):
+            self._tag(held, _superseded(held) | {KEY: f"{held.tags[KEY]}/{held.id}"})
+        else:
+            self.client.delete_run(held.id)
+
+    def _is_users_too(self, held: Held, params: set[str]) -> bool:
+        data = self.client.get_run(held.id).data
+        held.tags = data.tags
+        times = {held.start, *(point.timestamp for point in self.client.get_metric_history(held.id, _EPOCHS))}
+        children = self.client.search_runs([self.experiment_id], f"tags.`{PARENT}` = '{held.id}'")
+        if (
+            edits.has_own_edits(held.tags)
+            or data.params.keys() - params
+            or any(point.timestamp not in times for point in data.to_proto().metrics)
+            or any(KEY not in child.data.tags for child in children)
+        ):
+            return True
+        try:
+            return not Artifacts(self.client, held.id, held.tags).all_ours()
+        except Exception:  # They often live in another store, whose failure must cost no metric.
+            return True
+
+    def _create(self, run: Run, tags: edits.Wanted, inherited: dict[str, str]) -> Held:
+        ours = edits.changes({}, {**tags, SWEEP_TAG: self.sweep_id, KEY: run.key})
+        present = {key: value for key, value in ours.items() if value} | inherited
         info = self.client.create_run(self.experiment_id, tags=present).info
         self.held[run.key] = Held(info.run_id, info.start_time, info.status, present)
         return self.held[run.key]
@@ -151,18 +175,27 @@ class Writer:
             self.client.log_batch(held.id, batch, synchronous=True)
             held.latest |= {point.key: point.value for point in batch}
 
-    def _tag(self, held: Held, tags: dict[str, str | None]) -> None:
-        changed = {key: value for key, value in tags.items() if value and held.tags.get(key) != value}
-        if changed:
-            self.client.log_batch(held.id, tags=[RunTag(*each) for each in changed.items()], synchronous=True)
-            held.tags |= changed
-        for key in [key for key, value in tags.items() if not value and key in held.tags]:
+    def _tag(self, held: Held, tags: edits.Wanted) -> None:
+        if not edits.changes(held.tags, tags):
+            return
+        # The user may have been at work since we last looked.
+        held.tags = self.client.get_run(held.id).data.tags
+        changes = edits.changes(held.tags, tags)
+        for key in [key for key, value in changes.items() if not value]:
             self.client.delete_tag(held.id, key)
             del held.tags[key]
+        if written := {key: value for key, value in changes.items() if value}:
+            self.client.log_batch(held.id, tags=[RunTag(*each) for each in written.items()], synchronous=True)
+            held.tags |= written
 
     def _end(self, held: Held, status: str) -> None:
         self.client.set_terminated(held.id, status, held.end)
         held.status = status
+
+
+def _superseded(held: Held) -> dict[str, str]:
+    name = held.tags.get(NAME, "").removesuffix(" (superseded)")
+    return {_SUPERSEDED: "true", NAME: f"{name} (superseded)"}
 
 
 def _other_best(held: Held, run: Run) -> bool:

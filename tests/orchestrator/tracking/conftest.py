@@ -9,8 +9,10 @@ from collections import Counter
 import pytest
 import requests
 
+from orchestrator.tracking.follow import Follower
 from orchestrator.tracking.location import environment
 from tests.orchestrator.report.browser import page  # noqa: F401
+from tests.orchestrator.report.made_up import MadeUpSweep, Spec
 
 # Before any test imports MLflow.
 os.environ.update(environment())
@@ -48,12 +50,27 @@ class View:
         return sorted((m.step, m.value) for m in self.client.get_metric_history(run.info.run_id, name))
 
 
+@pytest.fixture
+def sweep(tmp_path):
+    return MadeUpSweep(tmp_path / "out", {"a": Spec()}, seeds=[1, 2], users=50)
+
+
+@pytest.fixture
+def deliver():
+    """One pass, which starts afresh from what MLflow holds, as after a kill."""
+
+    def deliver(sweep, last=True):
+        assert Follower(sweep.folder, 0).deliver(last) is None
+
+    return deliver
+
+
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
-    from orchestrator.tracking.connection import open_experiment
+    from orchestrator.tracking.connection import connect
 
     path = tmp_path_factory.mktemp("template") / "mlflow.db"
-    open_experiment(f"sqlite:///{path}", "Default", {})
+    connect(f"sqlite:///{path}")
     return path
 
 

@@ -13,14 +13,8 @@ import requests
 from orchestrator.commands.app import main
 from orchestrator.report import write_report
 from orchestrator.tracking import Mirror
-from tests.orchestrator.report.made_up import MadeUpSweep, Spec
 
 FINISHED = dict.fromkeys(["a", "a seed 1", "a seed 2"], "FINISHED")
-
-
-@pytest.fixture
-def sweep(tmp_path):
-    return MadeUpSweep(tmp_path / "out", {"a": Spec()}, seeds=[1, 2], users=50)
 
 
 class Link(ThreadingHTTPServer):

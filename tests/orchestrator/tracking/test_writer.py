@@ -1,5 +1,3 @@
-"""Each pass starts afresh from what MLflow holds, as after a kill."""
-
 import json
 from dataclasses import replace
 
@@ -12,25 +10,16 @@ from orchestrator.training.records import Epoch
 from tests.orchestrator.report.made_up import POPULARITY, MadeUpSweep, Spec
 
 
-def deliver(sweep, last=True):
-    assert Follower(sweep.folder, 0).deliver(last) is None
-
-
 def losses(seed, epochs=4, shift=0.0):
     return [(epoch, pytest.approx(shift + seed / epoch)) for epoch in range(1, epochs + 1)]
 
 
-@pytest.fixture
-def sweep(tmp_path):
-    return MadeUpSweep(tmp_path / "out", {"a": Spec()}, seeds=[1, 2], users=50)
-
-
-def test_parents_and_children(database, tmp_path):
+def test_parents_and_children(database, deliver, tmp_path):
     variants = {"a": Spec(), "it's <b>": Spec(2, {"model": {"hidden": 8}}), "pop": Spec(0, POPULARITY)}
     sweep = MadeUpSweep(tmp_path / "out", variants).train_all()
     (sweep.folder / "report.html").write_text("<p>")
     (sweep.folder / "report").mkdir()
-    (sweep.folder / "report" / "figure.png").write_text("")
+    (sweep.folder / "report" / "training.png").write_text("")
     deliver(sweep)
     runs = database.runs(sweep)
     assert len(runs) == 3 + 9 and {run.info.status for run in runs.values()} == {"FINISHED"}
@@ -50,14 +39,14 @@ def test_parents_and_children(database, tmp_path):
         "report",
         "report.html",
     }
-    assert list((tmp_path / "mlartifacts").glob("*/artifacts/report/figure.png"))
+    assert list((tmp_path / "mlartifacts").glob("*/artifacts/report/training.png"))
 
     before = (tmp_path / "mlflow.db").read_bytes()
     deliver(sweep)
     assert (tmp_path / "mlflow.db").read_bytes() == before
 
 
-def test_a_resumed_trial_keeps_its_run_and_has_each_epoch_once(database, sweep):
+def test_a_resumed_trial_keeps_its_run_and_has_each_epoch_once(database, deliver, sweep):
     sweep.train("a", 1, last=3)
     deliver(sweep)
     assert database.statuses(sweep) == {"a": "KILLED", "a seed 1": "KILLED"}
@@ -72,7 +61,7 @@ def test_a_resumed_trial_keeps_its_run_and_has_each_epoch_once(database, sweep):
     assert (run.info.run_id, run.info.status, database.curve(run)) == (first, "FINISHED", losses(1))
 
 
-def test_a_trial_stopped_before_its_first_epoch_is_killed_and_no_more(database, sweep):
+def test_a_trial_stopped_before_its_first_epoch_is_killed_and_no_more(database, deliver, sweep):
     sweep.store.begin(sweep.identity("a", 1))
     deliver(sweep, last=False)
     sweep.store.mark_all_idle()
@@ -80,7 +69,7 @@ def test_a_trial_stopped_before_its_first_epoch_is_killed_and_no_more(database, 
     assert database.statuses(sweep) == {"a": "KILLED", "a seed 1": "KILLED"}
 
 
-def test_an_attempt_that_took_another_path_leaves_no_point_behind(database, sweep):
+def test_an_attempt_that_took_another_path_leaves_no_point_behind(database, deliver, sweep):
     sweep.train("a", 1, last=3, shift=5)
     sweep.train("a", 2, last=3)
     deliver(sweep, last=False)
@@ -104,7 +93,7 @@ def test_a_failure_that_is_later_mended(database, sweep):
     assert database.curve(runs["a"]) == losses(1.5)
 
 
-def test_a_new_seed_changes_the_means_and_new_settings_supersede(database, sweep):
+def test_a_new_seed_changes_the_means_and_new_settings_supersede(database, deliver, sweep):
     deliver(sweep.train_all())
     child = database.runs(sweep)["a seed 1"].info.run_id
     sweep.seeds.append(6)
@@ -122,13 +111,13 @@ def test_a_new_seed_changes_the_means_and_new_settings_supersede(database, sweep
     assert runs["a seed 1"].data.params["model.hidden"] == "4"
 
 
-def test_a_curve_longer_than_a_batch(database, tmp_path):
+def test_a_curve_longer_than_a_batch(database, deliver, tmp_path):
     sweep = MadeUpSweep(tmp_path / "out", {"a": Spec()}, seeds=[1], users=20, epochs=100).train_all()
     deliver(sweep)
     assert database.curve(database.runs(sweep)["a seed 1"]) == losses(1, 100)
 
 
-def test_a_twin_from_a_late_request_is_removed(database, sweep):
+def test_a_twin_from_a_late_request_is_removed(database, deliver, sweep):
     deliver(sweep.train_all())
     run = database.runs(sweep)["a seed 1"]
     database.client.create_run(run.info.experiment_id, tags=run.data.tags)
@@ -136,7 +125,7 @@ def test_a_twin_from_a_late_request_is_removed(database, sweep):
     assert database.runs(sweep)["a seed 1"].info.run_id == run.info.run_id
 
 
-def test_a_deleted_experiment_stays_deleted(database, sweep):
+def test_a_deleted_experiment_stays_deleted(database, deliver, sweep):
     deliver(sweep.train_all())
     old = database.runs(sweep)["a"].info.experiment_id
     database.client.delete_experiment(old)
@@ -145,7 +134,7 @@ def test_a_deleted_experiment_stays_deleted(database, sweep):
     assert database.client.get_experiment(old).lifecycle_stage == "deleted"
 
 
-def test_search_candidates_are_apart_from_trials(database, sweep):
+def test_search_candidates_are_apart_from_trials(database, deliver, sweep):
     sweep.plan([{"variant": "a", "seed": 1, "identity": "c1", "params": {"train.learning_rate": 0.01}}])
     sweep.store.begin("c1")
     sweep.store.add_epoch("c1", Epoch(1, 1, {"loss": float("nan"), "val_hit_at_10": 0.1}))
@@ -157,7 +146,7 @@ def test_search_candidates_are_apart_from_trials(database, sweep):
     assert not {"variant", "seed"} & set(runs["a candidate 1"].data.tags)
 
 
-def test_no_credential_is_stored(database, tmp_path, monkeypatch):
+def test_no_credential_is_stored(database, deliver, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2-env")
     options = {"api_key": "hunter2", "store url": "s3://me:hunter2@bucket/x", "tokens": 5, "a@b": 1}
     variants = {"a": Spec(0, {"model": {"name": "plugin", "path": "mine:Layer", "options": options}})}
