@@ -77,7 +77,8 @@ class Transfer:
         ours = {name: [found[name]] for name in summaries if unrecorded and is_summary(name, ())}
         if (copy / PLAN).exists():
             try:
-                config = json.loads((copy / PLAN).read_bytes())["config"]
+                plan = json.loads((copy / PLAN).read_bytes())
+                config, _ = plan["config"], plan["format_version"]
             except (ValueError, KeyError, TypeError):
                 raise self._bucket.in_the_way(PLAN) from None
             ours["config.yaml"] = [

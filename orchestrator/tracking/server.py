@@ -38,7 +38,7 @@ def serve(port: int | None) -> None:
         raise
     except Exception as error:  # Each driver has exceptions of its own.
         raise UserError(
-            f"MLflow's database at {redact(uri)} cannot be reached: {explain(error).rstrip('.')}. "
+            f"MLflow's database at {redact(uri)} cannot be reached: {explain(error).rstrip('.?')}. "
             "Start it, or check MLFLOW_TRACKING_URI."
         ) from None
     if database is not None:

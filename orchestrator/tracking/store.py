@@ -45,7 +45,7 @@ def check_store() -> str | None:
     except Exception as error:
         cause = explain(error) if outcome.done() else "it did not answer in time"
         return (
-            f"MLflow at {redact(uri)} cannot be reached: {cause.rstrip('.')}. Training goes on, and the "
+            f"MLflow at {redact(uri)} cannot be reached: {cause.rstrip('.?')}. Training goes on, and the "
             "runs follow when it is back. If it stays away, check MLFLOW_TRACKING_URI."
         )
     return None
@@ -67,7 +67,7 @@ def check_schema(uri: str) -> None:
     address = shlex.quote(uri) if redact(uri) == uri else '"$MLFLOW_TRACKING_URI"'
     raise _refusal(
         uri,
-        f"was made by an older release than {installed}, which could not open it once it is migrated",
+        f"is older than {installed}. It was not migrated, as the release that made it could then not open it",
         f"back it up and run `mlflow db upgrade {address}`",
     )
 

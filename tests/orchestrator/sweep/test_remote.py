@@ -11,6 +11,7 @@ import fsspec
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
+from orchestrator import run_sweep
 from orchestrator.config import load_config
 from orchestrator.errors import UserError
 from orchestrator.report import write_report
@@ -146,7 +147,7 @@ def test_no_bucket_is_made_and_rights_to_a_prefix_are_enough():
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "report/table.tex", "lease.json", "sweep.json", LEDGER])
-@pytest.mark.parametrize("content", [b"mine", b'{"owner": "Ada", "time": 12, "rent": 900}'])
+@pytest.mark.parametrize("content", [b"mine", b'{"owner": "Ada", "time": 12, "config": {}}'])
 def test_a_users_object_in_the_way_stops_the_command(url, name, content):
     plant(f"remote/{name}", content=content)
     with pytest.raises(UserError, match=f"remote/{name}, which .* another --output"), working_copy(url):
@@ -168,8 +169,6 @@ def test_a_users_other_objects_are_neither_touched_nor_taken(tiny, train, url, s
 
 
 def test_all_that_a_sweep_writes_is_sent_and_known_again(tiny, url):
-    from orchestrator import run_sweep
-
     run_sweep(tiny(epochs=1), url, quiet=True, in_process=True)
     there = contents("remote")
     here = {name: content for name, content in contents(local_copy(url)).items() if name[0] != "."}
