@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 PARTS = ("train", "val", "test")
+MANIFEST = "manifest.json"
+CONTENT = {*PARTS, "users.parquet", "items.parquet", "features.npz", "encoders.json", MANIFEST}
+DAMAGE = OSError, ValueError, KeyError, TypeError, BadZipFile, pa.ArrowException
 
 
 class Labels(NamedTuple):
@@ -69,6 +72,26 @@ def load_manifest(path: Path | str) -> dict[str, Any]:
         return manifest
 
 
+def damaged_file(path: Path) -> Path | None:
+    """The first file of a prepared set that is missing or cut short. It reads only their ends."""
+    at = path / MANIFEST
+    try:
+        rows = json.loads(at.read_bytes())["rows"]
+        json.loads((at := path / "encoders.json").read_bytes())
+        ZipFile(at := path / "features.npz").close()
+        for role in "users", "items":
+            pq.read_metadata(at := path / f"{role}.parquet")
+        for part in PARTS:
+            found = 0
+            for at in (path / part).glob("part-*.parquet"):
+                found += pq.read_metadata(at).num_rows
+            if found != rows[part]:
+                return path / part
+    except DAMAGE:
+        return at
+    return None
+
+
 def batches(folder: Path, names: list[str]) -> Iterator[list[np.ndarray]]:
     """The integer columns of one part, a file at a time."""
     for file in sorted(folder.glob("part-*.parquet")):
@@ -85,17 +108,18 @@ def batches(folder: Path, names: list[str]) -> Iterator[list[np.ndarray]]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[dict[str, Any]]:
-    if not (path / "manifest.json").is_file():
+    if not (path / MANIFEST).is_file():
         raise DataError(
             f"{path} is not a prepared data set: it has no manifest.json. Run `pinsweep prepare`."
         )
     try:
-        manifest = json.loads((path / "manifest.json").read_bytes())
+        manifest = json.loads((path / MANIFEST).read_bytes())
         if manifest["format_version"] > FORMAT_VERSION:
             raise DataError(f"{path} was prepared by a newer pinsweep. Upgrade, or prepare it again.")
         yield manifest
-    except (OSError, ValueError, KeyError, TypeError, BadZipFile, pa.ArrowException) as error:
-        raise DataError(f"{path} is damaged ({error}). Delete it and prepare it again.") from None
+    except DAMAGE as error:
+        place = damaged_file(path) or path
+        raise DataError(f"{place} is damaged ({error}). Run the sweep, or prepare the data, again.") from None
 
 
 def _events(folder: Path, rows: int, times: bool, baskets: bool) -> Events:

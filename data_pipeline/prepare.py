@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,8 +12,11 @@ from filelock import FileLock
 
 from data_pipeline.atomic import replacing, scratch_beside
 from data_pipeline.config import DataConfig
-from data_pipeline.errors import DataError, listed
+from data_pipeline.errors import DataError
+from data_pipeline.load import CONTENT, MANIFEST, PARTS, damaged_file
+from data_pipeline.ownership import Owned
 from data_pipeline.sources import files, locations
+from data_pipeline.sources.overlap import check_apart
 
 if TYPE_CHECKING:
     from data_pipeline.stages.pipeline import Sizes
@@ -20,29 +24,21 @@ if TYPE_CHECKING:
 REVISION = 2
 """Raise this when the same input would give another result, so that cached sets are prepared again."""
 
-CONTENT = {
-    "train",
-    "val",
-    "test",
-    "users.parquet",
-    "items.parquet",
-    "features.npz",
-    "encoders.json",
-    "manifest.json",
-}
-
 
 def prepare(config: DataConfig, output: Path | None = None, sizes: "Sizes | None" = None) -> Path:
     """The folder of the prepared data set: `output`, or one in the cache."""
     try:
         found = find_sources(config)
         recipe, folder = _plan(config, found, output)
-        if _recipe(folder) != recipe:
-            _check_replaceable(folder)
+        if not _is_ready(folder, recipe):
+            if output:
+                check_apart(config, folder, ["items.parquet", "train/part-000000.parquet"])
+                parts = [f"{part}/{file.name}" for part in PARTS for file in (folder / part).glob("part-*")]
+                _owned(folder).check([*CONTENT - set(PARTS), *parts])
             folder.parent.mkdir(parents=True, exist_ok=True)
             with _locked(folder):
-                if _recipe(folder) != recipe:  # Another process may have prepared it while we waited.
-                    _write(config, found, folder, recipe, sizes)
+                if not _is_ready(folder, recipe):  # Another process may have prepared it while we waited.
+                    _write(config, found, folder, recipe, sizes, cached=not output)
     except OSError as error:
         raise DataError(
             f"Could not prepare {config.public_source}: {error}. Check the permissions and the free "
@@ -57,7 +53,7 @@ def cached(config: DataConfig) -> Path | None:
     if remote or (config.source in locations.NAMED and not files.named_copy(config.source)):
         return None
     recipe, folder = _plan(config, find_sources(config), None)
-    return folder if _recipe(folder) == recipe else None
+    return folder if _is_ready(folder, recipe) else None
 
 
 def find_sources(config: DataConfig) -> dict[str, list[files.File]]:
@@ -89,30 +85,39 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _recipe(folder: Path) -> str | None:
     try:
-        return json.loads((folder / "manifest.json").read_bytes())["recipe"]
+        return json.loads((folder / MANIFEST).read_bytes())["recipe"]
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def _check_replaceable(folder: Path) -> None:
-    """Only an empty folder or an earlier prepared set may be replaced."""
-    if folder.is_file():
-        raise DataError(f"{folder} is a file. Name a new or empty folder for the prepared data.")
-    present = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    if foreign := present - CONTENT - {".DS_Store"} if _recipe(folder) else present:
-        raise DataError(f"{folder} already holds {listed(sorted(foreign), 3)}. Name a new or empty folder.")
+def _is_ready(folder: Path, recipe: str) -> bool:
+    return _recipe(folder) == recipe and not damaged_file(folder)
+
+
+def _owned(folder: Path) -> Owned:
+    def looks_ours(name: str) -> bool:
+        named = name in CONTENT or re.fullmatch(rf"({'|'.join(PARTS)})/part-\d{{6}}\.parquet", name)
+        return bool(named and earlier)
+
+    earlier = _recipe(folder)
+    return Owned(folder, looks_ours)
 
 
 def _write(
-    config: DataConfig, found: dict[str, list[files.File]], folder: Path, recipe: str, sizes: "Sizes | None"
+    config: DataConfig,
+    found: dict[str, list[files.File]],
+    folder: Path,
+    recipe: str,
+    sizes: "Sizes | None",
+    cached: bool,
 ) -> None:
+    """The cache is ours alone. Any other folder keeps the user's files, and gets its manifest last."""
     from data_pipeline.stages.pipeline import Sizes, build
 
-    if any(Path(file.path).is_relative_to(folder) for each in found.values() for file in each):
-        raise DataError(f"{folder} holds the source itself. Name another folder for the prepared data.")
-    with replacing(folder) as new, scratch_beside(folder) as scratch:
+    with (replacing if cached else scratch_beside)(folder) as new, scratch_beside(folder) as scratch:
         new.mkdir()
         scratch.mkdir()
         manifest = build(config, found, new, scratch, sizes or Sizes())
-        (new / "manifest.json").write_text(json.dumps(manifest | {"recipe": recipe}, indent=2) + "\n")
-        _check_replaceable(folder)
+        (new / MANIFEST).write_text(json.dumps(manifest | {"recipe": recipe}, indent=2) + "\n")
+        if not cached:
+            _owned(folder).take_over(new, last=MANIFEST, tops=CONTENT)

@@ -103,7 +103,8 @@ class Learner:
     """Of the training arithmetic, which may depend on the hardware."""
 
     def restore(self, states: Mapping[int, Tensors | None], epoch: int) -> None:
-        """Become the learner of these seeds, each with its `state` after `epoch`, or None to begin."""
+        """Become the learner of these seeds, each with its `state` after `epoch`, or None to begin.
+        It may keep the tensors."""
         self.seeds = list(states)
 
     def train_epoch(self, epoch: int) -> list[dict[str, float]]:
@@ -111,7 +112,7 @@ class Learner:
         raise NotImplementedError
 
     def weights(self, seed: int) -> Tensors:
-        """Enough to score, on the CPU, and untouched by later epochs. May raise Diverged."""
+        """Enough to score, on the CPU. The next epoch may change them. May raise Diverged."""
         raise NotImplementedError
 
     def state(self, seed: int) -> Tensors:
@@ -152,6 +153,9 @@ class ModelConfig(Config):
 
     def check(self, recipe: Recipe) -> None:
         """Raise ValueError, with the remedy, if the sections do not go together."""
+
+    def check_data(self, recipe: Recipe, data: TrainingData) -> None:
+        """Raise ModelError if it cannot learn from these events. It runs before any trial, so be quick."""
 
     def stacks(self, recipe: Recipe) -> bool:
         """Whether seeds can share a learner and still get exactly the figures that they get alone."""

@@ -2,9 +2,9 @@
 
 import os
 import re
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from data_pipeline.references import concealed
 from data_pipeline.sources.locations import without_logins
 
 HIDDEN = "***"
@@ -13,33 +13,17 @@ _SECRET_NAME = re.compile(
     r"(?:^|[_.-])(?:password|passwd|secret|token|credentials?|(?:api|access|account|private)_?key)(?:$|_key|_id|_access)",
     re.IGNORECASE,
 )
+"""Of variables that libraries read by themselves, and may quote. No key of a config is judged by its name."""
 # Hiding a shorter value would blank out ordinary words and numbers.
 _SHORTEST = 6
 
 
 def redact(text: str) -> str:
-    """Hide the logins and queries of addresses, and the values of this process's secret variables."""
-    text = without_logins(text, HIDDEN)
+    """For messages: hide the logins and queries of addresses, and the values of secret variables."""
+    text = without_logins(concealed(text), HIDDEN)
     for secret in _secrets():
         text = text.replace(secret, HIDDEN)
     return text
-
-
-def without_secrets(settings: dict[str, Any]) -> dict[str, Any]:
-    """Hide the text under keys such as `api_key`, and the logins of addresses, at any depth."""
-    return {key: _clean(key, value) for key, value in settings.items()}
-
-
-def _clean(key: str, value: Any) -> Any:
-    if isinstance(value, dict):
-        return without_secrets(value)
-    if isinstance(value, list):
-        return [_clean(key, each) for each in value]
-    if isinstance(value, str):
-        if _SECRET_NAME.search(key):
-            return HIDDEN
-        return redact(value) if "://" in value else value
-    return value
 
 
 def _secrets() -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import psutil
 from numpy.typing import NDArray
+from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from data_pipeline.dataset import Events
@@ -28,6 +29,14 @@ WEIGHTS = "weights.safetensors"
 RUNNING = "running"
 
 Status = Literal["pending", "running", "done", "failed", "pruned"]
+
+
+class Damaged(UserError):
+    def __init__(
+        self, path: Path, remedy: str = "Run the sweep again, which makes just that part anew."
+    ) -> None:
+        super().__init__(f"{path} is missing or damaged. {remedy}")
+        self.path = path
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,7 @@ class Trial:
         return Judged(lists, ranks, arrays.get(f"{split}.novelty"))
 
     def _arrays(self) -> dict[str, Any]:
-        return load_file(self.folder / RANKS) if self.status == "done" and not self.params else {}
+        return read_arrays(self.folder / RANKS) if self.status == "done" and not self.params else {}
 
 
 @dataclass(frozen=True)
@@ -130,7 +139,7 @@ class Sweep:
 
     @cached_property
     def held_out(self) -> dict[str, HeldOut]:
-        arrays: dict[str, Any] = load_file(held_out_file(self.folder, self.manifest))
+        arrays = read_arrays(held_out_file(self.folder, self.manifest))
         return {split: HeldOut(**section(arrays, f"{split}.")) for split in ("val", "test")}
 
     def lists(self, split: str, protocol: str) -> Lists:
@@ -186,18 +195,26 @@ def held_out_file(folder: Path, manifest: dict[str, Any]) -> Path:
 
 
 def read_plan(folder: Path) -> dict[str, Any] | None:
-    return read_versioned(folder / PLAN, "Move it away and run the sweep again: finished trials are kept.")
+    remedy = "Move it away, or choose another --output. Run again, a sweep keeps its finished trials."
+    return read_versioned(folder / PLAN, remedy)
 
 
 def read_record(trial: Path) -> dict[str, Any] | None:
-    return read_versioned(trial / RECORD, "Delete it and run the sweep again to redo that trial.")
+    return read_versioned(trial / RECORD)
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    try:
+        return load_file(path)
+    except (FileNotFoundError, SafetensorError):
+        raise Damaged(path) from None
 
 
 def versioned(content: dict[str, Any]) -> str:
     return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, default=np.generic.item)
 
 
-def read_versioned(path: Path, remedy: str) -> dict[str, Any] | None:
+def read_versioned(path: Path, *remedy: str) -> dict[str, Any] | None:
     """Reads one of our JSON files, less its format version, or gives None if there is no such file."""
     try:
         content = json.loads(path.read_bytes())
@@ -205,7 +222,7 @@ def read_versioned(path: Path, remedy: str) -> dict[str, Any] | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{path} is damaged. {remedy}") from None
+        raise Damaged(path, *remedy) from None
     if version > FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {version}, and this pinsweep reads up to {FORMAT_VERSION}. "
@@ -222,9 +239,7 @@ def read_curve(trial: Path) -> list[dict[str, float]]:
     except FileNotFoundError:
         return []
     except ValueError:
-        raise UserError(
-            f"{trial / CURVE} is damaged. Delete its folder and run the sweep again to redo that trial."
-        ) from None
+        raise Damaged(trial / CURVE) from None
 
 
 def _load_trial(folder: Path, entry: dict[str, Any]) -> Trial:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, field_validator, model_validator
+
+from data_pipeline.references import revealed
 
 if TYPE_CHECKING:
     from sampling.graph import Interactions
@@ -72,13 +76,30 @@ class UserClass(Config):
     """A user's own class."""
 
     path: ImportPath = Field(description="The class, as `module:Class`.")
-    options: dict[str, JsonValue] = Field({}, description="Keyword arguments for the class.")
+    options: dict[str, JsonValue] = Field(
+        {}, description="Keyword arguments for the class. Give a secret as `${env:NAME}`."
+    )
 
     @field_validator("path", mode="before")
     @classmethod
     def _named(cls, path: Any) -> Any:
         """From Python, the class itself will do."""
         return f"{path.__module__}:{path.__qualname__}" if isinstance(path, type) else path
+
+    @field_validator("options")
+    @classmethod
+    def _no_password(cls, options: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if info.context != _STORED and re.search(
+            r"://[^/\s:@]*:(?!\$\{env:\w+\}@)[^/\s]+@", json.dumps(options)
+        ):
+            raise ValueError(
+                "an address there has a password, which would be stored. Write ${env:NAME} for it."
+            )
+        return options
+
+    def arguments(self) -> dict[str, Any]:
+        """The options with their secrets, for the class alone."""
+        return revealed(self.options)
 
     def resolve(self) -> Any:
         from pkgutil import resolve_name
@@ -90,7 +111,7 @@ class Plugin(UserClass):
     name: Literal["plugin"] = "plugin"
 
     def create(self, first: object) -> Any:
-        return self.resolve()(first, **self.options)
+        return self.resolve()(first, **self.arguments())
 
 
 class AdaptiveRestart(Config):
@@ -263,7 +284,7 @@ class PluginSamplerConfig(Plugin, SamplerConfig):
     def build(self, data: Interactions) -> Sampler:
         from sampling.samplers.nodewise import PluginSampler
 
-        return PluginSampler(self.create(data), data.n_items)
+        return PluginSampler(self.create(data.read_only()), data.n_items)
 
 
 AnySampler = (

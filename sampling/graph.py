@@ -1,7 +1,8 @@
 """The graphs of the training events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,6 +74,13 @@ class Interactions:
         )
         return Graph(start.astype(np.uint32), neighbor)
 
+    def read_only(self) -> "Interactions":
+        """For a user's code. Kernels trust the events, and their graph, to be what they were."""
+        views: dict[str, Any] = {name: getattr(self, name).view() for name in ("user", "item")}
+        for view in views.values():
+            view.flags.writeable = False
+        return replace(self, **views)
+
     def basket_of(self, events: np.ndarray) -> tuple[Places, Places]:
         """Where each event's basket starts and ends."""
         if self.basket is None:
@@ -85,6 +93,14 @@ class Interactions:
         """How many of each user's events have a later basket."""
         begin, end = self.user_start[:-1], self.user_start[1:]
         return np.maximum(self.basket_of(np.maximum(end - 1, 0))[0] - begin, 0) * (end > begin)
+
+    def first_events(self, user: int) -> tuple[NDArray[np.int32], Places]:
+        """A user's distinct items, in order, and the first event of each."""
+        if user not in self._first_events:
+            begin, end = self.user_start[user : user + 2]
+            items, places = np.unique(self.item[begin:end], return_index=True)
+            self._first_events[user] = items, begin + places
+        return self._first_events[user]
 
     def following(self, events: np.ndarray, offset: np.ndarray | int) -> Places:
         """An event of the next basket after each event's. `offset` counts round that basket."""
@@ -116,3 +132,7 @@ class Interactions:
         assert self.basket is not None
         opens = np.r_[True, self.basket[1:] != self.basket[:-1]]
         return np.flatnonzero(np.r_[opens, True]), opens.cumsum(dtype=np.int32) - 1
+
+    @cached_property
+    def _first_events(self) -> dict[int, tuple[NDArray[np.int32], Places]]:
+        return {}

@@ -10,6 +10,7 @@ from numba import njit, uint32
 from numpy.typing import NDArray
 
 from sampling.graph import Ids
+from sampling.jit import compiled
 from sampling.rng import Keys, draw, fraction
 
 Weights = NDArray[np.float32]
@@ -134,7 +135,7 @@ def _enter(node: int, nodes: Ids, count: int, row_of: Ids) -> tuple[int, int]:
     return row, count + new
 
 
-@njit(cache=True)
+@compiled()
 def _distinct(given: Ids, row_of: Ids) -> tuple[Ids, Bounds, Ids]:
     nodes = np.empty(given.size + 1, np.uint32)
     bounds = np.zeros(len(given) + 1, np.int64)
@@ -149,7 +150,7 @@ def _distinct(given: Ids, row_of: Ids) -> tuple[Ids, Bounds, Ids]:
     return nodes[:count], bounds, rows
 
 
-@njit(cache=True)
+@compiled()
 def _connect(
     targets: Ids,
     target_bounds: Bounds,
@@ -199,7 +200,7 @@ def _connect(
     )
 
 
-@njit(cache=True)
+@compiled()
 def _drop(
     targets: Ids, bounds: Bounds, start: Ids, node: Ids, weight: Weights, keys: Keys, share: float
 ) -> Weights:

@@ -25,7 +25,7 @@ import s3fs
 from drill_checks import check_mlflow, check_same_figures, ray_workers
 
 from orchestrator.packages import PACKAGES, ROOT
-from orchestrator.tracking.location import environment
+from orchestrator.tracking.backend.location import environment
 
 SERVERS, HEAD, WORKERS = "10.77.0.1", "10.77.0.2", ("10.77.0.3", "10.77.0.4")
 S3, MLFLOW, DASHBOARD = f"http://{SERVERS}:8333", f"http://{SERVERS}:5000", f"http://{HEAD}:8265"

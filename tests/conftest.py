@@ -83,3 +83,12 @@ def pinsweep(capsys):
         return exit.value.code, *capsys.readouterr()
 
     return pinsweep
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    def checkpoint(trainer, seed):
+        trainer.save(seed, file := tmp_path / f"checkpoint-{seed}")
+        return file
+
+    return checkpoint

@@ -31,9 +31,7 @@ class Instance:
         self, kind = cls(config, data, seed, device), config.resolve()
         signature, first = inspect.signature(kind), () if config.method == "fit" else (data,)
         offered = {"seed": seed, "device": device}
-        options = {name: offered[name] for name in offered.keys() & signature.parameters} | config.model_dump(
-            include={"options"}
-        )["options"]
+        options = {name: offered[name] for name in offered.keys() & signature.parameters} | config.arguments()
         try:
             signature.bind(*first, **options)
         except TypeError as error:

@@ -11,15 +11,18 @@ import cloudpickle
 import numpy as np
 import torch
 
+from data_pipeline.references import concealed, revealed
 from models.base import Tensors, prefixed, section
 from models.data import TrainingData
 
 
 def pack(state: dict[str, Any], data: TrainingData) -> Tensors:
-    """A reference to the training `data` is kept as such, not as a copy."""
+    """A reference to the training `data` is kept as such, not as a copy. So is one to a secret."""
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:
+            if isinstance(value, str) and (hidden := concealed(value)) != value:
+                return hidden
             return "data" if value is data else None
 
         def reducer_override(self, value: Any) -> Any:
@@ -42,8 +45,8 @@ def pack(state: dict[str, Any], data: TrainingData) -> Tensors:
 
 def unpack(packed: Tensors, data: TrainingData) -> dict[str, Any]:
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, name: str) -> TrainingData:
-            return data
+        def persistent_load(self, name: str) -> TrainingData | str:
+            return data if name == "data" else revealed(name)
 
     rest = Unpickler(io.BytesIO(packed["pickle"].numpy().data)).load() if "pickle" in packed else {}
     return section(packed, "tensor/") | rest

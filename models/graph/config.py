@@ -92,6 +92,13 @@ class EncoderConfig(ModelConfig):
                 "layer ignores. Use sampler 'uniform', 'full', 'cluster' or 'walk'."
             )
 
+    def check_data(self, recipe: Recipe, data: TrainingData) -> None:
+        if recipe.objective.positives == "next" and not data.events.followed.any():
+            raise ModelError(
+                "no user has two training baskets, so there is no next item to learn from. "
+                "Set objective.positives to 'cointeracted' and query to 'last', or hold out less."
+            )
+
     def stacks(self, recipe: Recipe) -> bool:
         """It holds for our row-by-row kernels and for plain arithmetic. PyTorch's random numbers,
         exponentials and reductions depend on where a row lies in its tensor."""
@@ -352,7 +359,9 @@ class PluginLayerConfig(Plugin, ForeignConfig):
     )
 
     def build(self, relations: int, last: bool) -> Module:
-        return self.create(self.hidden)
+        from models.layers.plugin import checked
+
+        return checked(self.create(self.hidden), self.path, self.hidden)
 
 
 AnyGraphModel = (

@@ -43,9 +43,7 @@ class GraphLearner(Learner):
         self.seeds, self._epoch = list(states), epoch
         self._vectors: Tensor | None = None
         each = [state or prefixed("network/", self._network(s).state_dict()) for s, state in states.items()]
-        joined = {
-            key: torch.cat([s[key] for s in each]) if each[1:] else each[0][key].clone() for key in each[0]
-        }
+        joined = {key: torch.cat([s[key] for s in each]) for key in each[0]} if each[1:] else each[0]
         self.network = self._network(self.seeds[0])
         for name, weight in self.network.named_parameters():
             weight.data = joined[f"network/{name}"].contiguous()
@@ -65,7 +63,7 @@ class GraphLearner(Learner):
         if not vectors.square().sum().isfinite():
             raise Diverged
         network = self._of_seed(prefixed("network/", self.network.state_dict()), seed)
-        return network | {"vectors": vectors.to("cpu", copy=True)}
+        return network | {"vectors": vectors.cpu()}
 
     def state(self, seed: int) -> Tensors:
         network, optimizer = self.network.state_dict(), self.optimizer.state()
@@ -103,8 +101,10 @@ class GraphLearner(Learner):
 
     def _of_seed(self, tensors: Tensors, seed: int) -> Tensors:
         row = self.seeds.index(seed)
-        own = {key: value[row : row + 1] if self.seeds[1:] else value for key, value in tensors.items()}
-        return {key: value.detach().to("cpu", copy=True).contiguous() for key, value in own.items()}
+        own = {
+            key: value[row : row + 1].clone() if self.seeds[1:] else value for key, value in tensors.items()
+        }
+        return {key: value.detach().cpu().contiguous() for key, value in own.items()}
 
     def _place(self, records: Any) -> Any:
         return records if self.kernels else upload(records, torch.device(self.device))

@@ -32,23 +32,21 @@ _TOKEN = secrets.token_hex(32)
 @dataclass(frozen=True)
 class Session:
     private: bool
-    plugin_folders: tuple[str, ...] = ()
     home: str | None = None
     """The real home folder, for workers that were started with another."""
 
 
 @contextmanager
 def connect(config: SweepConfig) -> Iterator[Session]:
-    folders = tuple(map(str, config.plugins))
     address = os.environ.get("RAY_ADDRESS", "")
     if ray.is_initialized():
-        yield Session(private=False, plugin_folders=folders)
+        yield Session(private=False)
     elif address in ("", "local"):
         with private_ray():
-            yield Session(private=True, plugin_folders=folders, home=str(Path.home()))
+            yield Session(private=True, home=str(Path.home()))
     else:
         with _joined(address, config):
-            yield Session(private=False, plugin_folders=folders)
+            yield Session(private=False)
 
 
 @contextmanager

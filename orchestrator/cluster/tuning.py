@@ -120,7 +120,7 @@ def run_on_tune(
     session: Session,
     say: Callable[[str], None],
 ) -> None:
-    scheduler.use(allocation.workers, allocation.stack)
+    scheduler.use(allocation.workers, allocation.stack, nearby=place.output is not None)
     settings = {**_SETTINGS, "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.workers)}
     with variables(**settings), tempfile.TemporaryDirectory() as storage, _silenced(), _released():
         try:

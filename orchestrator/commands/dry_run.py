@@ -3,10 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.config import SweepConfig
-from orchestrator.errors import UserError
-
-SAMPLE_USERS = SAMPLE_ITEMS = 2000
-STEPS = 2
 
 
 def outline(config: SweepConfig, output: str, only: Sequence[str]) -> Iterator[str]:
@@ -22,30 +18,13 @@ def outline(config: SweepConfig, output: str, only: Sequence[str]) -> Iterator[s
             work += f", after up to {config.search.trials} candidates over {keys}"
         yield f"  {name:<{width}}  {settings.model.name}, {work}"
     if own := [name for name in names if config.variants[name].plugins]:
-        _rehearse(config, own)
+        from data_pipeline.load import load
+        from data_pipeline.prepare import prepare
+        from orchestrator.sweep.preflight import check_against, rehearse
+
+        data = load(prepare(config.data))
+        config.columns_read(data.manifest)
+        check_against(config, [name for name in names if name not in own], data)
+        rehearse(config, own, data)
         yield f"Built, trained briefly, saved and asked, on a sample of the data: {', '.join(own)}."
     yield f"The config is sound: {len(names) * seeds} trials. No trial was run."
-
-
-def _rehearse(config: SweepConfig, names: list[str]) -> None:
-    from data_pipeline.load import load
-    from data_pipeline.prepare import prepare
-    from orchestrator.plugins.errors import cause_of
-    from orchestrator.training.records import Failed
-    from orchestrator.training.trainer import Trainer
-
-    data, seed = load(prepare(config.data)).sample(SAMPLE_USERS, SAMPLE_ITEMS), config.seeds[0]
-    for name in names:
-        settings = config.variants[name]
-        brief = settings.train.model_copy(update={"epochs": 2, "batches": STEPS, "patience": None})
-        settings = settings.model_copy(update={"train": brief})
-        try:
-            trainer = Trainer(settings, data, [seed])
-            outcome = trainer.train_epoch()[-1]
-            if trainer.running:
-                resumed = Trainer(settings, data, [seed], checkpoints={seed: trainer.checkpoint(seed)})
-                outcome = resumed.train_epoch()[-1]
-        except (Exception, SystemExit) as error:
-            raise UserError(f"variants.{name}: {cause_of(error)}") from None
-        if isinstance(outcome, Failed):
-            raise UserError(f"variants.{name}: {outcome.cause}")

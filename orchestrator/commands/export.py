@@ -23,10 +23,12 @@ def export(
 ) -> None:
     """Write item and user vectors as Parquet, and an MLflow model to serve."""
     from orchestrator.serving import load_model
-    from orchestrator.serving.export import MODEL, check_output, export_model
+    from orchestrator.serving.export import ITEMS, MODEL, check_output, export_model
+    from orchestrator.storage.layout import check_apart_from_data
 
     output = output or run / "export"
     check_output(output)
+    check_apart_from_data(run, output, ITEMS)
     model = load_model(
         run, variant, seed, refit=refit, as_of=as_of, new_items=new_items, encoding=encoding, say=say
     )

@@ -61,14 +61,18 @@ def recommend(
         raise UserError(f"--output would overwrite {new_items}, the new items. Name another file.")
 
     from orchestrator.serving import load_model
+    from orchestrator.serving.output import check_output, show, write
+    from orchestrator.storage.layout import check_apart_from_data
+
+    if output:
+        check_output(output)
+        check_apart_from_data(run, output.parent, output.name)
 
     model = load_model(
         run, variant, seed, refit=refit, as_of=as_of, new_items=new_items, encoding=encoding, say=say
     )
 
     import pyarrow as pa
-
-    from orchestrator.serving.output import show, write
 
     if items:
         tables = iter([model.table(model.rank_histories([_split(items, model.items)], k))])

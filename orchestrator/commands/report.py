@@ -26,16 +26,21 @@ def report(
     """Rebuild the verdicts, report.html and the tables and figures for papers, without training."""
     from rich.console import Console
 
-    from orchestrator.report.page.render import page_path, write_page
+    from orchestrator.report.page.files import page_path
+    from orchestrator.report.page.render import write_page
     from orchestrator.report.study import load_study
     from orchestrator.report.terminal import print_verdicts
     from orchestrator.report.verdicts import judge
+    from orchestrator.storage.layout import check_apart_from_data
     from orchestrator.tracking import Mirror
 
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     study = load_study(dirs)
     groups = judge(study, reference, metric)
-    page = write_page(study, groups, page_path(study, output))
+    page = page_path(study, output)
+    for sweep in study.sweeps:
+        check_apart_from_data(sweep.folder, page.parent, f"{page.stem}/table.csv")
+    write_page(study, groups, page)
     print_verdicts(study, groups, console)
     console.print(f"\nReport: {page}\nTables and figures: {page.with_suffix('')}")
     behind = False

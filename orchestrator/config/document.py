@@ -85,7 +85,7 @@ def parse(text: bytes | str, place: str) -> Any:
         raise UserError(
             f"{place} is not readable text at position {error.position} ({error.reason}). Save it as UTF-8."
         ) from None
-    except ValueError as error:
+    except (ValueError, KeyError, AttributeError, IndexError) as error:
         raise UserError(f"{place} has a value that does not fit its YAML tag: {error}.") from None
     except (RecursionError, OverflowError):
         raise UserError(f"{place} nests too deeply or has over {MAX_VALUES:,} values. Simplify it.") from None

@@ -1,11 +1,13 @@
 """Merges each variant over the defaults and checks the whole config."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from data_pipeline.errors import DataError
+from data_pipeline.references import Unset
 from orchestrator.config.document import find_config, parse_override, read_document
 from orchestrator.config.messages import Invalid, Problem, kind_named, suggestion, validate
 from orchestrator.config.nested import MISSING, Key, assign, lookup, merge
@@ -28,6 +30,7 @@ class Document:
     place: str
     folder: Path
     content: dict[str, Any]
+    file: Path | None = None
     everywhere: dict[str, Any] = field(default_factory=dict)
     """Settings such as `--set train.epochs=2`, which are laid over every variant."""
     overridden: list[Key] = field(default_factory=list)
@@ -66,7 +69,7 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> SweepCon
         document = Document("config", Path.cwd(), dict(source))
     else:
         path = find_config(source)
-        document = Document(str(path), path.parent.resolve(), read_document(path))
+        document = Document(str(path), path.parent.resolve(), read_document(path), path.resolve())
     for option in overrides:
         document.override(option)
     try:
@@ -85,7 +88,10 @@ def check_sweep(
             raise UserError(
                 f"--only {name}: no such variant. {hint}The variants are {', '.join(config.variants)}."
             )
-    if data:
+    unset = sorted(config.secrets() - os.environ.keys())
+    if data:  # Otherwise a cluster may have them.
+        for name in unset:
+            raise UserError(f"{source if isinstance(source, str | Path) else 'config'}: {Unset(name)}")
         try:
             config.data.check()
         except DataError as error:
@@ -109,6 +115,7 @@ def _resolve(document: Document) -> SweepConfig:
         resources=file.resources,
         search=file.search,
         plugins=plugins,
+        file=document.file,
     )
 
 

@@ -1,13 +1,14 @@
 """The keys of a config file, and the resolved config that a sweep runs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from data_pipeline.config import DataConfig
+from data_pipeline.references import names_in
 from models.base import ModelError
 from orchestrator.config.space import Space
 from orchestrator.errors import UserError
@@ -123,6 +124,8 @@ class SweepConfig:
     search: SearchConfig
     plugins: tuple[Path, ...]
     """The folders from which this config's plug-ins are imported."""
+    file: Path | None = field(default=None, compare=False)
+    """The one that it was read from."""
 
     @property
     def output(self) -> Path:
@@ -131,14 +134,21 @@ class SweepConfig:
 
     def examples(self) -> list[TrialSettings]:
         """Settings that between them have every model and plug-in that the sweep can use."""
-        return [*self.variants.values(), *(each for s in self.spaces.values() for each in s.examples())]
+        return [each for name in self.variants for each in self.examples_of(name)]
+
+    def examples_of(self, name: str) -> list[TrialSettings]:
+        return self.spaces[name].examples() if name in self.spaces else [self.variants[name]]
+
+    def secrets(self) -> set[str]:
+        """The environment variables that it names."""
+        return names_in([self.data.model_dump(), *(each.model_dump() for each in self.examples())])
 
     def columns_read(self, manifest: dict[str, Any]) -> dict[str, set[str]]:
         """The side columns of each "item" and "user" that some variant's model reads."""
         known = {role: [each["name"] for each in features] for role, features in manifest["features"].items()}
         read: dict[str, set[str]] = {role: set() for role in known}
-        for name, example in self.variants.items():
-            for settings in self.spaces[name].examples() if name in self.spaces else [example]:
+        for name in self.variants:
+            for settings in self.examples_of(name):
                 try:
                     own = settings.model.columns_read(settings.recipe, known)
                 except ModelError as error:

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from orchestrator.errors import UserError
 from sampling.config import Added, Config, Count
 
+Protocol = Literal["standard", "set", "thesis"]
 SPLITS = {"val": "validation", "test": "test"}
 KINDS = {
     "hit": "Hit",
@@ -68,7 +69,7 @@ class EvaluateConfig(Config):
     """Full ranking after each epoch."""
 
     k: tuple[Count, ...] = Field((5, 10, 50, 200), min_length=1, max_length=50, description="List lengths.")
-    protocol: Literal["standard", "set", "thesis"] = Field(
+    protocol: Protocol = Field(
         "standard",
         description="`standard` asks for each held-out basket, with all earlier events. `set` asks once for "
         "each user and split, and is the default and only choice for an unordered split. `thesis` asks with "

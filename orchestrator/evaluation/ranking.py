@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit, uint32, uint64
+from numba import uint32, uint64
 from numpy.typing import NDArray
 
 from models.base import Scorer
 from models.data import Items, Places, Queries
+from sampling.jit import compiled
 
 Block = NDArray[np.floating]
 
@@ -69,7 +70,7 @@ class Ranker:
             self._start, self._keys = np.concatenate([[0], np.bincount(self._row).cumsum()]), keys
 
 
-@njit(cache=True)
+@compiled()
 def _rank(
     block: Block,
     asked: Places,
@@ -121,7 +122,7 @@ def _rank(
             rank[target], served[target] = len(scores) - behind, len(scores) - behind - later
 
 
-@njit(cache=True)
+@compiled()
 def _select(scores: Block, top: Items, top_score: NDArray[np.float64]) -> None:
     """Fill `top`. The k-th largest of some groups' maxima is a floor under the k-th largest score, so only
     the groups that reach it are read again. All the rest is done in vector instructions."""

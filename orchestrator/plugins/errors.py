@@ -6,13 +6,14 @@ import traceback
 from functools import cache
 from pathlib import Path
 
+from data_pipeline.references import Unset, concealed
 from models.base import ModelError
 from orchestrator.packages import PACKAGES, ROOT
 
 
 def cause_of(error: BaseException) -> str:
-    text = " ".join(str(error.msg if isinstance(error, SyntaxError) else error).split())[:500]
-    if isinstance(error, ModelError):
+    text = " ".join(concealed(str(error.msg if isinstance(error, SyntaxError) else error)).split())[:500]
+    if isinstance(error, ModelError | Unset):
         return text
     text = f"{type(error).__name__}: {text}".removesuffix(": ")
     if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:

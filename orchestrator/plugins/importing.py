@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
@@ -61,6 +61,26 @@ def make_ready_from(settings: TrialSettings, folder: Path) -> None:
     allow_imports_from([folder])
 
 
+def check_unchanged(code: Mapping[str, str], folders: Sequence[str]) -> None:
+    """Raises ValueError unless the modules that this process has, or would import now, have these digests."""
+    for name, expected in code.items():
+        if in_main(name):
+            continue
+        module = _module_of(name)
+        if module not in sys.modules or module not in _imported:
+            files = (Path(entry, name) for entry in [*folders, *sys.path])
+            file = next((file for file in files if file.is_file()), None)
+            _imported[module] = (file, digest(file)) if file else (Path(name), "")
+        if _imported[module][1] != expected:
+            raise ValueError(
+                f"{name} has changed since the sweep began. Run it again, to train the new code."
+            )
+
+
+def _module_of(name: str) -> str:
+    return name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
 def _check_found(module: str, files: dict[str, Path]) -> None:
     stem = module.replace(".", "/")
     own = files.get(f"{stem}.py") or files.get(f"{stem}/__init__.py")
@@ -84,10 +104,7 @@ def _check_found(module: str, files: dict[str, Path]) -> None:
 
 def _forget_edited(files: dict[str, Path]) -> None:
     """In a notebook, the code from before an edit would otherwise run under the new code's name."""
-    now = {
-        name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): (file, digest(file))
-        for name, file in files.items()
-    }
+    now = {_module_of(name): (file, digest(file)) for name, file in files.items()}
     if any(_imported.get(module) != state for module, state in now.items()):
         for module, (file, _) in now.items():
             loaded = getattr(sys.modules.get(module), "__file__", None)

@@ -12,7 +12,8 @@ def write_report(
     metric: str | None = None,
 ) -> Path:
     """Write report.html for one sweep or several, with the files for papers in report/ beside it."""
-    from orchestrator.report.page.render import page_path, write_page
+    from orchestrator.report.page.files import page_path
+    from orchestrator.report.page.render import write_page
     from orchestrator.report.study import load_study
     from orchestrator.report.verdicts import judge
 

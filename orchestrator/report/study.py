@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from models.base import Traits
-from orchestrator.credentials import without_secrets
 from orchestrator.errors import UserError
 from orchestrator.evaluation.config import OF_LISTS, EvaluateConfig, Metric
 from orchestrator.evaluation.metrics import Judged, Lists
@@ -40,9 +39,8 @@ class Variant:
 
     @cached_property
     def flat_settings(self) -> dict[str, Any]:
-        """The settings that the variant reads, by dotted key and without secrets."""
-        flat = flatten(without_secrets(self.stored))
-        return {key: value for key, value in flat.items() if self.traits.uses(key)}
+        """The settings that the variant reads, by dotted key."""
+        return {key: value for key, value in flatten(self.stored).items() if self.traits.uses(key)}
 
     @cached_property
     def done(self) -> list[Trial]:

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from data_pipeline.load import Labels, load, load_labels
+from data_pipeline.references import Unset, revealed
 from models.base import section
 from orchestrator.errors import UserError
 from orchestrator.evaluation.timelines import Merged, folded, training_data
 from orchestrator.plugins.importing import make_ready
-from orchestrator.plugins.source import digests, source_files
+from orchestrator.plugins.source import source_files
 from orchestrator.results import Sweep
 from orchestrator.serving.choice import Choice
 from orchestrator.serving.recommender import Fitted, Recommender
 from orchestrator.serving.refit import refitted
 from orchestrator.serving.saved import read_tensors
+from orchestrator.sweep.identity import Identities
 from orchestrator.training.trainer import BEFORE_REFIT
 
 
@@ -46,7 +48,7 @@ def build(
     weights, training = {}, training_data(data)
     if traits.weights:
         path = refitted(sweep, choice, data, say) if refit else choice.trial.weights
-        weights = read_tensors(path, "Delete it." if refit else "Delete its folder and run the sweep again.")
+        weights = read_tensors(path)
         if settings.evaluate.refit:
             own = {key: value for key, value in weights.items() if not key.startswith(BEFORE_REFIT)}
             weights = own if tested_refit else section(weights, BEFORE_REFIT)
@@ -71,12 +73,17 @@ def _find_source(sweep: Sweep, choice: Choice) -> dict[str, Path]:
     folders = [*map(Path, sweep.config.get("plugins", [])), Path.cwd()]
     try:
         folders = make_ready(choice.settings, folders)
-    except ValueError as error:
+        revealed(choice.settings.model_dump())
+    except (ValueError, Unset) as error:
         raise UserError(f"{sweep.folder}, variant {variant}: {error}") from None
-    now = digests(plugins, folders)
-    if edited := [name for name, then in sweep.code.get(variant, {}).items() if now.get(name) != then]:
+    identities, trial = Identities(sweep.manifest, folders), choice.trial
+    names = identities.of(choice.settings, trial.seed), *identities.earlier(choice.settings, trial.seed)
+    if plugins and trial.identity not in names:
+        now = identities.code(choice.settings)
+        edited = (name for name, then in sweep.code.get(variant, {}).items() if now.get(name) != then)
+        what = next(edited, "its code, or an option that was stored as ***,")
         raise UserError(
-            f"{sweep.folder}, variant {variant}: {edited[0]} has changed since it was trained. Run the sweep "
-            "again, or put the earlier code back."
+            f"{sweep.folder}, variant {variant}: {what} has changed since it was trained. "
+            "Run the sweep again, or put the earlier code back."
         )
     return source_files(plugins, folders)

@@ -1,7 +1,6 @@
 """Writes a model for use elsewhere: its vectors as Parquet, and an MLflow model."""
 
 import os
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,52 +8,65 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from torch import Tensor
 
-from data_pipeline.atomic import replacing, scratch_beside
+from data_pipeline.atomic import scratch_beside
+from data_pipeline.ownership import Owned, parquet_columns, read_ledger
 from models.vectors import VectorScorer
 from orchestrator.errors import UserError
+from orchestrator.packages import PACKAGES
 from orchestrator.plugins.source import distributions, in_main
 from orchestrator.serving.loading import SAVED
 from orchestrator.serving.recommender import Recommender
-from orchestrator.serving.saved import write_saved
-from orchestrator.tracking.location import environment
+from orchestrator.serving.saved import RECORD, TENSORS, write_saved
+from orchestrator.tracking.backend.location import environment
 
 ITEMS, USERS, MODEL = "items.parquet", "users.parquet", SAVED.parts[0]
+_OF_MODEL = "conda.yaml", "python_env.yaml", "requirements.txt", "MLmodel"
+FILES = (
+    ITEMS,
+    USERS,
+    *((SAVED / name).as_posix() for name in (RECORD, TENSORS)),
+    *(f"{MODEL}/{name}" for name in _OF_MODEL),
+)
 USERS_PER_GROUP = 1 << 15
 
 
 def export_model(model: Recommender, folder: str | Path) -> list[Path]:
-    """Returns what it wrote. An earlier export is replaced only once the new one is complete."""
+    """Returns what it wrote. An earlier export is replaced once the new one is complete. Other files stay."""
     folder = Path(folder)
-    check_output(folder)
+    owned = check_output(folder)
     own = model.settings.plugins if model.settings.traits.user_code else ()
     for plugin in filter(in_main, own):
         raise UserError(f"{plugin} is a class of this script or notebook. To export it, move it to a module.")
     os.environ.update(environment(), MLFLOW_UV_AUTO_DETECT="false")
     from orchestrator.serving.pyfunc import save
 
-    vectors = isinstance(model.scorer, VectorScorer)
-    with ExitStack() as stack:
-        scratch = stack.enter_context(scratch_beside(folder / MODEL))
+    needs = distributions(own, model.fitted.source.values()) | {"cloudpickle"} if own else set()
+    with scratch_beside(folder / MODEL) as made, scratch_beside(folder / MODEL) as scratch:
+        made.mkdir()
         scratch.mkdir()
         write_saved(model, scratch / SAVED.name)
-        if vectors:
-            _write_items(model, stack.enter_context(replacing(folder / ITEMS)))
-            _write_users(model, stack.enter_context(replacing(folder / USERS)))
-        needs = distributions(own, model.fitted.source.values()) | {"cloudpickle"} if own else set()
-        save(scratch / SAVED.name, stack.enter_context(replacing(folder / MODEL)), model.description, needs)
-    for entry in () if vectors else (ITEMS, USERS):
-        (folder / entry).unlink(missing_ok=True)
+        save(scratch / SAVED.name, made / MODEL, model.description, needs)
+        if isinstance(model.scorer, VectorScorer):
+            _write_items(model, made / ITEMS)
+            _write_users(model, made / USERS)
+        owned.take_over(made, last=f"{SAVED.as_posix()}/{RECORD}", tops=(ITEMS, USERS, MODEL))
     return [folder / entry for entry in (ITEMS, USERS, MODEL) if (folder / entry).exists()]
 
 
-def check_output(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file, and an export is a folder. Choose another --output.")
-    for entry in () if (folder / SAVED).is_dir() else (ITEMS, USERS, MODEL):
-        if (folder / entry).exists():
-            raise UserError(
-                f"{folder} is not an export, and its {entry} would be overwritten. Choose another --output."
-            )
+def check_output(folder: Path) -> Owned:
+    def looks_ours(name: str) -> bool:
+        return unrecorded and (
+            name in FILES or name.startswith(tuple(f"{MODEL}/code/{each}/" for each in PACKAGES))
+        )
+
+    unrecorded = (folder / SAVED / RECORD).is_file() and FILES[-1] not in read_ledger(folder)
+    owned = Owned(folder, looks_ours, UserError)
+    owned.check([*FILES, *owned.recorded(MODEL)])
+    if (folder / ITEMS).exists() and "vector" not in (parquet_columns(folder / ITEMS) or ["vector"]):
+        raise UserError(
+            f"{folder} holds prepared data, which an export would replace. Choose another --output."
+        )
+    return owned
 
 
 def _write_items(model: Recommender, path: Path) -> None:

@@ -8,16 +8,37 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_pipeline.atomic import replacing
-from orchestrator.storage.tables import csv_text
+from data_pipeline.errors import shown
+from data_pipeline.ownership import Owned, parquet_columns, starts_with
+from orchestrator.errors import UserError
+from orchestrator.storage.tables import csv_text, is_formula
+
+COLUMNS = ["rank", "item", "title", "score"]
+IDS = "user", "similar_to", "item"
+
+
+def check_output(path: Path) -> Owned:
+    """Only an earlier file of recommendations is replaced, and none of our other outputs."""
+
+    def looks_ours(name: str) -> bool:
+        headers = (f"{key}{','.join(COLUMNS)}\n".encode() for key in ("", "user,", "similar_to,"))
+        return starts_with(path, *headers) or parquet_columns(path)[-len(COLUMNS) :] == COLUMNS
+
+    owned = Owned(path.parent, looks_ours, UserError)
+    owned.check([path.name])
+    whole = path.exists() and (parquet_columns(path) or starts_with(path, b"variant,"))
+    if whole and not looks_ours(path.name):
+        raise UserError(f"{path} holds something other than recommendations. Choose another --output.")
+    return owned
 
 
 def write(tables: Iterable[pa.Table], path: Path) -> int:
     """As CSV or Parquet, by the suffix; an earlier file stays until this one is whole. Returns the rows."""
     writer, rows = None, 0
-    with replacing(path) as new, new.open("wb") as file, ExitStack() as stack:
+    with check_output(path).replacing(path.name) as new, new.open("wb") as file, ExitStack() as stack:
         for number, table in enumerate(tables):
             if path.suffix.lower() == ".csv":
+                _check_ids(table, path)
                 text = csv_text(table)
                 file.write((text.partition("\n")[2] if number else text).encode())
             else:
@@ -25,6 +46,16 @@ def write(tables: Iterable[pa.Table], path: Path) -> int:
                 writer.write_table(table)
             rows += len(table)
     return rows
+
+
+def _check_ids(table: pa.Table, path: Path) -> None:
+    """A title can be made harmless with a mark before it. An id would then no longer join."""
+    for name in set(IDS) & set(table.column_names):
+        for id in filter(is_formula, table[name].unique().to_pylist()):
+            raise UserError(
+                f"A spreadsheet would run the id {shown(id)} as a formula, and CSV cannot mark it as text "
+                f"without changing it. Write Parquet: --output {path.with_suffix('.parquet')}"
+            )
 
 
 def show(tables: Iterable[pa.Table]) -> None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from data_pipeline.load import Labels
+from data_pipeline.references import Unset
 from models.base import ModelError, Scorer, Tensors
 from models.data import Queries, TrainingData
 from models.vectors import EncodedUsers, VectorScorer
@@ -157,5 +158,5 @@ def refusals(remedy: str = "") -> Iterator[None]:
     """What a model cannot do is for the user to mend."""
     try:
         yield
-    except ModelError as error:
+    except (ModelError, Unset) as error:
         raise UserError(f"{error}{remedy}") from None

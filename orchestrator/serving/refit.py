@@ -6,9 +6,11 @@ from pathlib import Path
 
 from data_pipeline.atomic import write_atomically
 from data_pipeline.dataset import Dataset
+from data_pipeline.ownership import set_aside
 from orchestrator.errors import UserError
 from orchestrator.results import Sweep
 from orchestrator.serving.choice import Choice
+from orchestrator.storage.repair import is_sound
 from orchestrator.training.process import choose_device
 from orchestrator.training.records import Failed, Finished
 from orchestrator.training.trainer import refit
@@ -19,6 +21,9 @@ LINE_SECONDS = 10.0
 def refitted(sweep: Sweep, choice: Choice, data: Dataset, say: Callable[[str], object]) -> Path:
     """The file of the refit's weights, which is made if it does not exist yet."""
     path = sweep.folder / "refits" / f"{choice.trial.identity}.safetensors"
+    if path.exists() and not is_sound(path):
+        say(f"{path} is damaged, and is made again.")
+        set_aside(sweep.folder, f"refits/{path.name}")
     if not path.exists():
         path.parent.mkdir(exist_ok=True)  # fails now, not after training, if the folder is read-only
         write_atomically(path, _train(choice, data, sweep.config.get("resources", {}), say).weights)

@@ -16,7 +16,7 @@ from orchestrator.errors import UserError
 from orchestrator.evaluation.timelines import Timelines, training_data
 from orchestrator.plugins.importing import make_ready_from
 from orchestrator.plugins.source import source_files
-from orchestrator.results import read_versioned, versioned
+from orchestrator.results import Damaged, read_versioned, versioned
 from orchestrator.serving.recommender import Fitted, Recommender
 from orchestrator.training.settings import TrialSettings
 
@@ -58,7 +58,7 @@ def write_saved(model: Recommender, folder: Path) -> None:
 def read_saved(folder: Path) -> Recommender:
     record, tensors = read_versioned(folder / RECORD, REMEDY), read_tensors(folder / TENSORS, REMEDY)
     if record is None:
-        raise UserError(f"{folder / RECORD} is missing. {REMEDY}")
+        raise Damaged(folder / RECORD, REMEDY)
     settings, labels, source = TrialSettings.from_stored(record["settings"]), Labels(**record["labels"]), {}
     if record.get("user_code"):
         try:
@@ -87,9 +87,9 @@ def _columns(parts: dict[str, dict[str, Any]], role: str) -> tuple[Feature, ...]
     return tuple(Tokens(**fields) if "token" in fields else Numbers(**fields) for fields in own)
 
 
-def read_tensors(path: Path, remedy: str) -> Tensors:
+def read_tensors(path: Path, *remedy: str) -> Tensors:
     """Copies them into memory, so that a later export over this one does not touch a model in use."""
     try:
         return safetensors.torch.load(path.read_bytes())
     except (FileNotFoundError, safetensors.SafetensorError):
-        raise UserError(f"{path} is missing or damaged. {remedy}") from None
+        raise Damaged(path, *remedy) from None

@@ -1,19 +1,23 @@
 """The names under which a sweep writes in its output. A file under any other name is the user's."""
 
-import hashlib
-import json
 import re
 from collections.abc import Container
 from pathlib import Path
 
-from data_pipeline.prepare import CONTENT
-from orchestrator.results import CURVE, PLAN, RANKS, RECORD, WEIGHTS
-from orchestrator.storage.store import SUMMARIES, TRACEBACK
+import yaml
 
-LEDGER = ".pinsweep-written.json"
+from data_pipeline.config import DataConfig
+from data_pipeline.load import CONTENT
+from data_pipeline.ownership import Ledger, Owned, parquet_columns, read_ledger, starts_with
+from data_pipeline.sources.overlap import check_apart
+from orchestrator.errors import UserError
+from orchestrator.results import CURVE, PLAN, RANKS, RECORD, WEIGHTS, read_plan
 
-Ledger = dict[str, list[str]]
-"""For each summary, the digests of contents that we wrote."""
+CONFIG, PAGE, TRACEBACK = "config.yaml", "report.html", "traceback.txt"
+TABLES = "results.csv", "results.parquet", "curves.parquet", "search.csv"
+SUMMARIES = (CONFIG, *TABLES, PAGE)
+LOCKS = ".lock", ".mlflow.lock"
+FOLDERS = "trials", "data", "earlier", "refits"
 
 _ID = "[0-9a-f]{16,}"
 
@@ -27,11 +31,11 @@ _WORK = re.compile(
     rf"|trials/{_ID}/({_one_of(CURVE, RANKS, RECORD, TRACEBACK, WEIGHTS)}|checkpoint-\d+\.safetensors)"
     rf"|data/{_ID}(-{_ID})?(\.held-out\.safetensors|/{_one_of(*CONTENT)}(/part-\d+\.parquet)?)"
 )
+FIGURES = "differences", "hit_by_epoch", "hit_by_k", "quality_by_time", "slices", "training"
 # All that the first release wrote, which kept no ledger. A later name is known from the ledger.
-_FIGURES = _one_of("differences", "hit_by_epoch", "hit_by_k", "quality_by_time", "slices", "training")
 _SUMMARY = re.compile(
     rf"{_one_of(*SUMMARIES)}"
-    rf"|report/(table(-standard|-thesis)?\.(tex|md|csv)|{_FIGURES}(-standard|-thesis)?\.(pdf|png))"
+    rf"|report/(table(-standard|-thesis)?\.(tex|md|csv)|{_one_of(*FIGURES)}(-standard|-thesis)?\.(pdf|png))"
 )
 
 
@@ -45,14 +49,49 @@ def is_summary(name: str, ledger: Container[str]) -> bool:
     return bool(_SUMMARY.fullmatch(name)) or (name in ledger and not is_work(name))
 
 
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def is_identity(name: str) -> bool:
+    return bool(re.fullmatch(_ID, name))
 
 
-def read_ledger(folder: Path) -> Ledger:
-    path = folder / LEDGER
-    return json.loads(path.read_bytes()) if path.exists() else {}
+def config_text(config: dict) -> str:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+
+
+def summaries(folder: Path) -> Owned:
+    """A sweep's config and tables."""
+
+    def looks_ours(name: str) -> bool:
+        if (plan := read_plan(folder)) is None:
+            return False
+        if name == CONFIG:
+            return (folder / name).read_bytes() == config_text(plan["config"]).encode()
+        return starts_with(folder / name, b"variant,") or parquet_columns(folder / name)[:2] == [
+            "variant",
+            "seed",
+        ]
+
+    return Owned(folder, looks_ours, UserError)
+
+
+def check_is_output(folder: Path) -> None:
+    """A folder that is not a sweep's yet must have nothing of the user's under the names that one needs."""
+    taken = [folder / name for name in LOCKS if (folder / name).exists() and (folder / name).stat().st_size]
+    taken += [folder / name for name in FOLDERS if (folder / name).is_file()]
+    if CONFIG not in read_ledger(folder) and read_plan(folder) is None:
+        inside = (path for name in FOLDERS for path in (folder / name).glob("[!.]*"))
+        taken += [path for path in inside if not re.fullmatch(rf"\d+|{_ID}([-.].*)?", path.name)]
+    for path in taken:
+        raise UserError(
+            f"{path} was not written by pinsweep, and a sweep needs that place. "
+            "Move it, or choose another --output."
+        )
 
 
 def joined(first: Ledger, second: Ledger) -> Ledger:
     return {name: list(dict.fromkeys(first.get(name, []) + second.get(name, []))) for name in first | second}
+
+
+def check_apart_from_data(run: Path, folder: Path, name: str) -> None:
+    """What is written among a sweep's events would be read as events by the next one."""
+    if data := (read_plan(run) or {}).get("config", {}).get("data"):
+        check_apart(DataConfig.model_validate(data), folder, [name])

@@ -1,12 +1,11 @@
 """Takes a copy of a sweep that ran elsewhere into a local output, losing no finished work on either side."""
 
-import json
 from pathlib import Path
 
-from data_pipeline.atomic import write_atomically
+from data_pipeline.ownership import digest
 from orchestrator.results import RECORD, data_folder, held_out_file
-from orchestrator.storage.layout import LEDGER, digest, is_work, joined, read_ledger
-from orchestrator.storage.store import SUMMARIES, Store, trial_keys
+from orchestrator.storage.layout import SUMMARIES, is_work, summaries
+from orchestrator.storage.store import Store, trial_keys
 
 
 def is_settled(store: Store, name: str) -> bool:
@@ -60,9 +59,7 @@ def _trial_files(trial: Path) -> list[Path]:
 
 def _take_summaries(copy: Path, folder: Path) -> None:
     new = [name for name in SUMMARIES if (copy / name).exists() and not (folder / name).exists()]
-    if new:
-        digests = {name: [digest((copy / name).read_bytes())] for name in new}
-        write_atomically(folder / LEDGER, json.dumps(joined(read_ledger(folder), digests)))
+    summaries(folder).record({name: digest(copy / name) for name in new})
     for name in new:
         (copy / name).replace(folder / name)
 

@@ -27,9 +27,9 @@ def local_copy(output: str) -> Path:
 
 
 @contextmanager
-def working_copy(output: str) -> Iterator[Store]:
+def working_copy(output: str, config: Path | None = None) -> Iterator[Store]:
     """If the lease on a remote output is lost, the block is interrupted and UserError raised."""
-    with open_store(local_copy(output)) as store:
+    with open_store(local_copy(output), config) as store:
         if "://" not in output:
             yield store
             return

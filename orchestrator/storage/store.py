@@ -15,32 +15,41 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import yaml
 from filelock import FileLock, Timeout
 
 from data_pipeline.atomic import PARTIAL, replacing, write_atomically
 from data_pipeline.dataset import Dataset
+from data_pipeline.load import damaged_file
+from data_pipeline.ownership import set_aside
 from orchestrator import results
 from orchestrator.errors import UserError
 from orchestrator.results import CURVE, PLAN, RANKS, RECORD, RUNNING, WEIGHTS, versioned
-from orchestrator.training.records import Epoch, Finished
-
-LOCK = ".lock"
-SUMMARIES = (
-    "config.yaml",
-    "results.csv",
-    "results.parquet",
-    "curves.parquet",
-    "search.csv",
-    "report.html",
+from orchestrator.storage.layout import (
+    CONFIG,
+    LOCKS,
+    SUMMARIES,
+    TABLES,
+    TRACEBACK,
+    check_is_output,
+    config_text,
+    is_identity,
+    summaries,
 )
-TRACEBACK = "traceback.txt"
+from orchestrator.storage.repair import is_sound, repair_plan, repair_trials
+from orchestrator.training.records import Epoch, Finished
 
 
 @contextmanager
-def open_store(folder: Path) -> Iterator["Store"]:
+def open_store(folder: Path, config: Path | None = None) -> Iterator["Store"]:
+    """Refuses a folder in which anything of the user's is in the way. `config` is the file that is run."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file, and a sweep's output is a folder. Choose another --output.")
+    is_input = config is not None and config.resolve() == (folder / CONFIG).resolve()
+    repaired = repair_plan(folder)
+    check_is_output(folder)
+    summaries(folder).check([*TABLES, *([] if is_input else [CONFIG])])
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
+    lock = FileLock(folder / LOCKS[0])
     try:
         lock.acquire(timeout=0)
     except Timeout:
@@ -48,42 +57,45 @@ def open_store(folder: Path) -> Iterator["Store"]:
             f"Another sweep is running on {folder}. Wait for it, stop it, or choose another --output."
         ) from None
     try:
-        store = Store(folder)
+        store = Store(folder, writes_config=not is_input)
+        store.repaired += [*repaired, *repair_trials(folder)]
         try:
             yield store
         finally:
             store.mark_all_idle()
+            for unclaimed in folder.glob(f"trials/.{'[0-9a-f]' * 32}{PARTIAL}"):
+                unclaimed.unlink(missing_ok=True)
     finally:
         lock.release()
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, writes_config: bool = True) -> None:
+        self.folder, self._writes_config = folder, writes_config
         self.plan = results.read_plan(folder)
-        if self.plan is None and not (folder / "trials").exists():
-            for name in SUMMARIES:
-                if (folder / name).exists():
-                    raise UserError(
-                        f"{folder} is not a sweep's output, and its {name} would be overwritten. "
-                        "Choose another --output."
-                    )
+        self.repaired: list[Path] = []
+        """Files that were found damaged or missing, and are to be made again."""
         (folder / "trials").mkdir(exist_ok=True)
         self._written_config = None
         self.mark_all_idle()
 
     def keep_data(self, prepared: Path, data: Dataset) -> None:
-        """Keeps the prepared set, so that the output stays usable when the cache is gone."""
+        """Keeps the prepared set, so that the output stays usable when the cache is gone. It is a copy, since
+        a write through a link would change the cache."""
         kept = results.data_folder(self.folder, data.manifest)
+        if kept.exists() and (damaged := damaged_file(kept)):
+            self._set_aside(kept, damaged)
         if not kept.exists():
             with replacing(kept) as new:
-                shutil.copytree(prepared, new, copy_function=_link)
+                shutil.copytree(prepared, new, copy_function=shutil.copyfile)
         self.keep_held_out(data)
 
     def keep_held_out(self, data: Dataset) -> None:
         path = results.held_out_file(self.folder, data.manifest)
-        if path.exists():
+        if is_sound(path):
             return
+        if path.exists():
+            self._set_aside(path, path)
         user_events = np.bincount(data.train.user, minlength=data.n_users).astype(np.int32)
         item_events = np.bincount(data.train.item, minlength=data.n_items).astype(np.int32)
         arrays: dict[str, np.ndarray] = {}
@@ -101,9 +113,9 @@ class Store:
         plan = {"id": self.plan["id"] if self.plan else uuid.uuid4().hex, **plan}
         if self.plan and not trial_keys(self.plan) <= trial_keys(plan):
             self._retire_summaries()
-        if plan["config"] != self._written_config:  # A search writes its plan for each candidate.
-            config = yaml.safe_dump(plan["config"], sort_keys=False, allow_unicode=True)
-            write_atomically(self.folder / "config.yaml", config)
+        # A search writes its plan for each candidate.
+        if self._writes_config and plan["config"] != self._written_config:
+            summaries(self.folder).write({CONFIG: config_text(plan["config"])})
             self._written_config = plan["config"]
         write_atomically(self.folder / PLAN, versioned(plan))
         self.plan = plan
@@ -116,8 +128,13 @@ class Store:
         target.mkdir(parents=True)
         shutil.copyfile(self.folder / PLAN, target / PLAN)
         for name in SUMMARIES:
-            if (self.folder / name).exists():
+            if (self.folder / name).exists() and (self._writes_config or name != CONFIG):
                 (self.folder / name).replace(target / name)
+        self._written_config = None
+
+    def _set_aside(self, path: Path, damaged: Path) -> None:
+        self.repaired.append(damaged)
+        set_aside(self.folder, path.relative_to(self.folder).as_posix())
 
     def trial(self, identity: str) -> Path:
         return results.trial_folder(self.folder, identity)
@@ -128,10 +145,10 @@ class Store:
     def checkpoint_epoch(self, identity: str) -> int:
         """The epoch from which the trial can go on: that of its latest sound checkpoint, or 0."""
         checkpoints = self._checkpoints(identity)
-        return next((epoch for epoch in sorted(checkpoints, reverse=True) if _sound(checkpoints[epoch])), 0)
+        return next((epoch for epoch in sorted(checkpoints, reverse=True) if is_sound(checkpoints[epoch])), 0)
 
-    def checkpoint(self, identity: str, epoch: int) -> bytes:
-        return self._checkpoints(identity)[epoch].read_bytes()
+    def checkpoint(self, identity: str, epoch: int) -> Path:
+        return self._checkpoints(identity)[epoch]
 
     def begin(self, identity: str, epoch: int = 0) -> None:
         """Marks the trial as running from `epoch`, and forgets what an earlier attempt did after it."""
@@ -148,9 +165,14 @@ class Store:
         with (self.trial(identity) / CURVE).open("a") as file:
             file.write(_line({"epoch": epoch.epoch, **epoch.values}))
 
-    def add_checkpoint(self, identity: str, epoch: int, checkpoint: bytes) -> None:
+    def add_checkpoint(self, identity: str, epoch: int, checkpoint: Path | bytes) -> None:
+        """A file is moved."""
         self._flush_curve(identity)
-        write_atomically(self.trial(identity) / f"checkpoint-{epoch}.safetensors", checkpoint)
+        with replacing(self.trial(identity) / f"checkpoint-{epoch}.safetensors") as new:
+            if isinstance(checkpoint, Path):
+                checkpoint.rename(new)
+            else:
+                new.write_bytes(checkpoint)
         self._drop_checkpoints(identity, keep=epoch)
 
     def finish(self, identity: str, outcome: Finished, model: bool = True) -> None:
@@ -186,7 +208,8 @@ class Store:
 
     def mark_all_idle(self) -> None:
         for marker in self.folder.glob(f"trials/*/{RUNNING}"):
-            marker.unlink()
+            if is_identity(marker.parent.name):
+                marker.unlink()
 
     def _checkpoints(self, identity: str) -> dict[int, Path]:
         paths = self.trial(identity).glob("checkpoint-*.safetensors")
@@ -201,21 +224,6 @@ class Store:
         """After a power cut, a checkpoint or record must not be ahead of its curve."""
         with (self.trial(identity) / CURVE).open("a") as file:
             os.fsync(file.fileno())
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
-
-
-def _sound(checkpoint: Path) -> bool:
-    try:
-        with safetensors.safe_open(checkpoint, "numpy"):
-            return True
-    except safetensors.SafetensorError:
-        return False
 
 
 def _line(row: dict[str, float]) -> str:

@@ -3,14 +3,16 @@
 import csv
 import io
 import json
+import re
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_pipeline.atomic import write_atomically
 from orchestrator.results import Sweep, Trial, read_curve
+from orchestrator.storage.layout import summaries
 
+_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _TRIAL = [("variant", pa.string()), ("seed", pa.int64())]
 _RESULTS = [
     *_TRIAL,
@@ -31,11 +33,14 @@ _NOTES = [
 
 def write_tables(sweep: Sweep) -> None:
     results = results_table([trial for trial in sweep.trials if trial.ended])
-    write_atomically(sweep.folder / "results.parquet", _parquet(results))
-    write_atomically(sweep.folder / "results.csv", csv_text(results))
-    write_atomically(sweep.folder / "curves.parquet", _parquet(curves_table(sweep.trials)))
+    files: dict[str, bytes | str] = {
+        "results.parquet": _parquet(results),
+        "results.csv": csv_text(results),
+        "curves.parquet": _parquet(curves_table(sweep.trials)),
+    }
     if sweep.candidates:
-        write_atomically(sweep.folder / "search.csv", csv_text(_search_table(sweep.candidates)))
+        files["search.csv"] = csv_text(_search_table(sweep.candidates))
+    summaries(sweep.folder).write(files)
 
 
 def results_table(trials: list[Trial]) -> pa.Table:
@@ -79,12 +84,10 @@ def csv_text(table: pa.Table) -> str:
     return buffer.getvalue()
 
 
+def is_formula(text: str) -> bool:
+    """Whether a spreadsheet would run it."""
+    return text.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(text)
+
+
 def _inert(cell: Any) -> Any:
-    """Keeps a spreadsheet from reading text as a formula."""
-    if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return cell
-    try:
-        float(cell)
-    except ValueError:
-        return "'" + cell
-    return cell
+    return "'" + cell if isinstance(cell, str) and is_formula(cell) else cell

@@ -5,12 +5,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-import yaml
-
 from data_pipeline.atomic import PARTIAL
+from data_pipeline.ownership import LEDGER, Ledger, digest, parse_ledger, read_ledger
 from orchestrator.results import PLAN, RECORD
 from orchestrator.storage.bucket import Bucket
-from orchestrator.storage.layout import LEDGER, Ledger, digest, is_summary, is_work, joined, read_ledger
+from orchestrator.storage.layout import CONFIG, config_text, is_summary, is_work, joined
 from orchestrator.storage.lease import Lease
 from orchestrator.storage.merge import absorb, is_settled
 from orchestrator.storage.store import Store
@@ -66,10 +65,9 @@ class Transfer:
                 del self._sent[name]
 
     def _remote_ledger(self) -> Ledger:
-        try:
-            return joined(json.loads(self._bucket.read(LEDGER) or "{}"), {})
-        except (ValueError, TypeError):
-            raise self._bucket.in_the_way(LEDGER) from None
+        if (ledger := parse_ledger(self._bucket.read(LEDGER) or b"{}")) is None:
+            raise self._bucket.in_the_way(LEDGER)
+        return ledger
 
     def _check(self, copy: Path, summaries: list[str], unrecorded: bool) -> None:
         """The first release kept no ledger. Of its summaries only the config can be verified."""
@@ -81,9 +79,7 @@ class Transfer:
                 config, _ = plan["config"], plan["format_version"]
             except (ValueError, KeyError, TypeError):
                 raise self._bucket.in_the_way(PLAN) from None
-            ours["config.yaml"] = [
-                digest(yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
-            ]
+            ours[CONFIG] = [digest(config_text(config).encode())]
         self._ledger = joined(self._ledger, ours)
         if foreign := [name for name in summaries if found[name] not in self._ledger.get(name, [])]:
             raise self._bucket.in_the_way(*foreign)

@@ -1,5 +1,6 @@
 """Runs a sweep from its config to its report."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -10,22 +11,27 @@ from rich.text import Text
 
 from data_pipeline.load import load
 from data_pipeline.prepare import cached
+from data_pipeline.sources.overlap import check_apart
 from data_pipeline.summary import describe
 from orchestrator.config import SweepConfig
 from orchestrator.config.resolving import ConfigSource, check_sweep
 from orchestrator.errors import UserError
 from orchestrator.plugins.source import in_main
+from orchestrator.report.page.files import check_page
 from orchestrator.results import Sweep, load_sweep
-from orchestrator.storage.remote import working_copy
+from orchestrator.storage.layout import PAGE, TABLES
+from orchestrator.storage.remote import local_copy, working_copy
 from orchestrator.storage.store import Store
 from orchestrator.storage.tables import results_table, write_tables
 from orchestrator.sweep.plan import Plan
+from orchestrator.sweep.preflight import check_against
 from orchestrator.sweep.preparation import preparing
 from orchestrator.sweep.progress import Progress
 from orchestrator.sweep.scheduler import Scheduler
 from orchestrator.sweep.signals import stoppable
 from orchestrator.sweep.worker import Place, Worker
-from orchestrator.tracking import Mirror
+from orchestrator.tracking import Mirror, check_store
+from orchestrator.tracking.backend.location import database_path, tracking_uri
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +71,10 @@ def execute(
     if not in_process:
         check_shippable(config, only)
     try:
-        with stoppable(), working_copy(output) as store:
+        check_output(config, local_copy(output))
+        if line := check_store():
+            console.print(Text(line), soft_wrap=True)
+        with stoppable(), working_copy(output, config.file) as store:
             run.run(store, summary)
     except OSError as error:
         if error is run.trial_error:
@@ -75,6 +84,16 @@ def execute(
             "intact. Free some space or mend the permissions, and run the same command again to resume."
         ) from error
     return load_sweep(store.folder)
+
+
+def check_output(config: SweepConfig, folder: Path) -> None:
+    """What opening the store does not look at: the inputs, and the report."""
+    check_apart(config.data, folder, [*TABLES, "report/table.csv", "data/0/train/part-000000.parquet"])
+    if database := database_path(tracking_uri()):
+        check_apart(config.data, database.parent, [database.name, "mlartifacts/0/report/table.csv"])
+    check_page(
+        folder / PAGE, list(dict.fromkeys(each.evaluate.protocol for each in config.variants.values()))
+    )
 
 
 def check_shippable(config: SweepConfig, only: Sequence[str]) -> None:
@@ -119,6 +138,7 @@ class _Run:
         self.trial_error: BaseException | None = None
 
     def run(self, store: Store, summary: bool) -> None:
+        self._output = store.folder.resolve()
         with self._ray:
             prepared = self._prepare(store)
             timed = any(settings.traits.timed for settings in self._config.examples())
@@ -126,9 +146,12 @@ class _Run:
             manifest = self._data.manifest
             self._progress.say("\n".join(describe(manifest, self._config.columns_read(manifest))))
             store.keep_data(prepared, self._data)
+            for path in store.repaired:
+                self._progress.say(f"{path} was missing or damaged, so that part is made again.")
             plan = Plan(self._config, self._only, store, manifest)
             for variant, reason in plan.stale():
                 self._progress.say(f"{variant} is trained again, as an upgrade changed its results: {reason}")
+            check_against(self._config, plan.unfinished(), self._data)
             plan.write()
             scheduler = Scheduler(plan, self._progress)
             with Mirror(store.folder) as mirror:
@@ -180,8 +203,8 @@ class _Run:
         resources = self._config.resources
         required = resources.gpus not in ("auto", 0)
         gpu = required or (resources.gpus == "auto" and torch.cuda.is_available())
-        place = Place(max(int(resources.cpus), 1), gpu, required, tuple(map(str, self._config.plugins)))
-        scheduler.use(1, resources.most_stacked(gpu))
+        place = self._place(resources.cpus, gpu, required, nearby=True)
+        scheduler.use(1, resources.most_stacked(gpu), nearby=True)
         self._progress.say(f"Training {scheduler.trials} trial{'s' * (scheduler.trials > 1)} in this process")
         while job := scheduler.start("here"):
             worker = Worker(job, self._data, place)
@@ -198,12 +221,12 @@ class _Run:
 
         resources, data, trials = self._config.resources, self._data, scheduler.trials
         allocation = allocate(resources, machines(session.private), trials)
-        place = Place(
-            max(int(allocation.cpus), 1),
-            allocation.gpus > 0,
-            resources.gpus != "auto",
-            session.plugin_folders,
-        )
+        place = self._place(allocation.cpus, allocation.gpus > 0, resources.gpus != "auto", session.private)
         self._progress.say(f"Training {trials} trial{'s' * (trials > 1)} on {allocation}")
         with self._progress.live():
             run_on_tune(scheduler, data, place, allocation, session, self._progress.say)
+
+    def _place(self, cpus: float, gpu: bool, required: bool, nearby: bool) -> Place:
+        secrets = {name: os.environ[name] for name in self._config.secrets()}
+        folders = tuple(map(str, self._config.plugins))
+        return Place(max(int(cpus), 1), gpu, required, folders, secrets, self._output if nearby else None)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.config import SweepConfig
 from orchestrator.config.space import Space
-from orchestrator.credentials import without_secrets
 from orchestrator.results import read_curve
 from orchestrator.storage.store import Store
 from orchestrator.sweep.identity import Identities
@@ -41,7 +40,7 @@ class Plan:
     ) -> None:
         self.config, self.store, self._manifest = config, store, manifest
         self.chosen = [name for name in config.variants if name in only or not only]
-        self._identities = Identities(manifest, config.plugins)
+        self.identities = Identities(manifest, config.plugins)
         self.searches = {name: self._resume_search(name, space) for name, space in config.spaces.items()}
         self._versions = _versions()
         self._claimed: set[str] = set()
@@ -56,7 +55,7 @@ class Plan:
     def trials(self, variant: str) -> dict[int, str]:
         """The identity for each seed."""
         settings = self.settings(variant)
-        return {seed: self._identities.of(settings, seed) for seed in self.config.seeds} if settings else {}
+        return {seed: self.identities.of(settings, seed) for seed in self.config.seeds} if settings else {}
 
     def claim(self, variant: str) -> Iterator[Task]:
         """Gives, once, what the variant still has to train. Failed trials are tried again."""
@@ -92,6 +91,11 @@ class Plan:
         record = self.store.record(identity)
         return record is not None and record["status"] == "done"
 
+    def unfinished(self) -> list[str]:
+        """The chosen variants that have something left to train."""
+        trials = {name: self.trials(name).values() for name in self.chosen}
+        return [name for name, own in trials.items() if not (own and all(map(self.is_done, own)))]
+
     def stale(self) -> Iterator[tuple[str, str]]:
         """Each variant that has finished trials from before a revision and must train again, and why."""
         for variant in self.chosen:
@@ -100,9 +104,9 @@ class Plan:
                 stored = (self.store.plan or {}).get("variants", {}).get(variant)
                 settings = TrialSettings.from_stored(stored) if stored and not settings.plugins else settings
             seeds = [
-                seed for seed in self.config.seeds if not self.is_done(self._identities.of(settings, seed))
+                seed for seed in self.config.seeds if not self.is_done(self.identities.of(settings, seed))
             ]
-            earlier = [each for seed in seeds for each in self._identities.earlier(settings, seed).items()]
+            earlier = [each for seed in seeds for each in self.identities.earlier(settings, seed).items()]
             since = min((revisions for name, revisions in earlier if self.is_done(name)), key=len, default=[])
             yield from ((variant, revision.reason) for revision in since)
 
@@ -127,10 +131,10 @@ class Plan:
         self.store.write_plan(
             {
                 "name": self.config.name,
-                "config": without_secrets(self.config.document(variants)),
-                "variants": {name: without_secrets(each.stored()) for name, each in settings.items()},
+                "config": self.config.document(variants),
+                "variants": {name: each.stored() for name, each in settings.items()},
                 "traits": {name: asdict(each.traits) for name, each in settings.items()},
-                "code": {name: self._identities.code(each) for name, each in settings.items()},
+                "code": {name: self.identities.code(each) for name, each in settings.items()},
                 "revisions": {
                     name: [r.number for r in revisions_of(each, self._manifest)]
                     for name, each in settings.items()
@@ -151,7 +155,7 @@ class Plan:
         """Replays the stored candidates, so that the search needs no state of its own on disk."""
         from orchestrator.sweep.search import Search
 
-        search = Search(space, self.config.search, self._identities.of)
+        search = Search(space, self.config.search, self.identities.of)
         stored = [
             each for each in (self.store.plan or {}).get("candidates", []) if each["variant"] == variant
         ]

@@ -4,6 +4,8 @@ import heapq
 import math
 from collections import deque
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from orchestrator.credentials import redact
 from orchestrator.results import Status
@@ -30,7 +32,7 @@ class Scheduler:
         self._searches = {name: search for name, search in plan.searches.items() if name in plan.chosen}
         self._queue: deque[Task] = deque()
         self._running: dict[str, _Running] = {}
-        self._workers = self._stack = 1
+        self.use(workers=1, stack=1)
         self._new: list[Task] = []
         """Not yet cut into groups, since that depends on the workers."""
         for variant in plan.chosen:
@@ -48,8 +50,9 @@ class Scheduler:
         """The number that this run expects to train."""
         return self._progress.total
 
-    def use(self, workers: int, stack: int) -> None:
-        self._workers, self._stack = workers, stack
+    def use(self, workers: int, stack: int, nearby: bool = False) -> None:
+        """`nearby` says that the workers are on this machine."""
+        self._workers, self._stack, self._nearby = workers, stack, nearby
 
     def start(self, name: str) -> Job | None:
         """The next job, which goes by `name` from now on, or None if none can start now."""
@@ -64,6 +67,9 @@ class Scheduler:
         task = self._queue.popleft()
         self._running[name] = _Running(task, dict(task.identities))
         saved = task.identities.items() if task.epoch else ()
+        files: dict[int, Any] = {
+            seed: self._store.checkpoint(identity, task.epoch) for seed, identity in saved
+        }
         settings = task.settings
         if task.candidate:  # A refit serves only the test figures, which a candidate does not keep.
             settings = settings.model_copy(
@@ -72,9 +78,10 @@ class Scheduler:
         return Job(
             settings,
             tuple(task.identities),
-            {seed: self._store.checkpoint(identity, task.epoch) for seed, identity in saved},
+            files if self._nearby else {seed: file.read_bytes() for seed, file in files.items()},
             self._plan.config.resources.checkpoint_seconds,
             self._searches[task.variant].rungs(task.candidate) if task.candidate else frozenset(),
+            self._plan.identities.code(task.settings),
         )
 
     def deliver(self, name: str, report: Report) -> bool:
@@ -98,6 +105,8 @@ class Scheduler:
         for seed, checkpoint in report.checkpoints.items():
             if seed in running.left:
                 self._store.add_checkpoint(running.left[seed], report.epoch, checkpoint)
+            elif isinstance(checkpoint, Path):
+                checkpoint.unlink()
         if report.error:
             self._give_up(running, report.error, report.traceback)
         if not running.left:

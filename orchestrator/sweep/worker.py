@@ -1,13 +1,19 @@
-"""The worker's side of a sweep: trains one job, a step at a time. It needs no Ray and touches no file."""
+"""The worker's side of a sweep: trains one job, a step at a time. It needs no Ray."""
 
+import os
+import tempfile
 import time
 import traceback
+import uuid
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from data_pipeline.atomic import PARTIAL
 from data_pipeline.dataset import Dataset
+from data_pipeline.references import concealed
 from orchestrator.plugins.errors import cause_of
-from orchestrator.plugins.importing import allow_imports_from
+from orchestrator.plugins.importing import allow_imports_from, check_unchanged
 from orchestrator.training.records import Event
 from orchestrator.training.settings import TrialSettings
 
@@ -17,6 +23,9 @@ if TYPE_CHECKING:
 REPORT_SECONDS = 3.0
 """Quick epochs are reported in batches, since each report idles the worker for a round trip."""
 
+Checkpoint = Path | bytes
+"""A file on the driver's machine or, to and from another machine, its content."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -24,10 +33,12 @@ class Job:
 
     settings: TrialSettings
     seeds: tuple[int, ...]
-    checkpoints: dict[int, bytes]
+    checkpoints: dict[int, Checkpoint]
     checkpoint_seconds: float
     stops: frozenset[int] = frozenset()
     """Epochs after which the driver must hear at once, as it may prune."""
+    code: dict[str, str] = field(default_factory=dict)
+    """The digests of the user's source files, which are part of the trials' names."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +49,17 @@ class Place:
     gpu: bool = False
     gpu_required: bool = False
     plugin_folders: tuple[str, ...] = ()
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """The variables that the config names, for a worker that was started without them."""
+    output: Path | None = None
+    """The sweep's folder, if the worker is on the driver's machine. Checkpoints then need not travel."""
 
 
 @dataclass
 class Report:
     events: list[Event] = field(default_factory=list)
     epoch: int = 0
-    checkpoints: dict[int, bytes] = field(default_factory=dict)
+    checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
     """By seed, at `epoch`."""
     error: str | None = None
     traceback: str = ""
@@ -66,7 +81,11 @@ class Worker:
             else:
                 self._train(self._trainer, report)
         except (Exception, SystemExit) as error:
-            report.error, report.traceback, self.error = cause_of(error), traceback.format_exc(), error
+            report.error, report.traceback, self.error = (
+                cause_of(error),
+                concealed(traceback.format_exc()),
+                error,
+            )
         return report
 
     def _build(self) -> "Trainer":
@@ -76,8 +95,10 @@ class Worker:
         job, place = self._job, self._place
         if place.plugin_folders:
             allow_imports_from(place.plugin_folders)
+        check_unchanged(job.code, place.plugin_folders)
+        os.environ.update(place.secrets)
         device = choose_device(job.settings.traits, place.gpu, place.gpu_required)
-        return Trainer(job.settings, self._data, job.seeds, device, place.threads, job.checkpoints or None)
+        return Trainer(job.settings, self._data, job.seeds, device, place.threads, job.checkpoints)
 
     def _train(self, trainer: "Trainer", report: Report) -> None:
         job = self._job
@@ -89,5 +110,13 @@ class Worker:
                 break
         if time.monotonic() >= save_at:
             report.epoch = trainer.epoch
-            report.checkpoints = {seed: trainer.checkpoint(seed) for seed in trainer.running}
+            report.checkpoints = {seed: self._checkpoint(trainer, seed) for seed in trainer.running}
             self._saved = time.monotonic()
+
+    def _checkpoint(self, trainer: "Trainer", seed: int) -> Checkpoint:
+        if self._place.output:
+            trainer.save(seed, file := self._place.output / "trials" / f".{uuid.uuid4().hex}{PARTIAL}")
+            return file
+        with tempfile.TemporaryDirectory() as folder:
+            trainer.save(seed, file := Path(folder, "checkpoint"))
+            return file.read_bytes()

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from mlflow import MlflowClient
 
-from orchestrator.storage.layout import is_summary, read_ledger
+from data_pipeline.ownership import read_ledger
 from orchestrator.tracking.edits import FILES, REPORT, digest
 
 LATEST = "latest"
@@ -19,7 +19,7 @@ def report_files(page: Path) -> dict[str, Path]:
     ledger = read_ledger(page.parent)
     paths = [page, *sorted(page.with_suffix("").glob("*"))]
     files = {path.relative_to(page.parent).as_posix(): path for path in paths}
-    return {name: path for name, path in files.items() if is_summary(name, ledger)}
+    return {name: path for name, path in files.items() if name in ledger}
 
 
 class Artifacts:

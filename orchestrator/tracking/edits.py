@@ -7,8 +7,8 @@ import json
 import re
 from collections.abc import Mapping
 
-from orchestrator.storage import layout
-from orchestrator.tracking.location import SWEEP_TAG, VIEW
+from data_pipeline import ownership
+from orchestrator.tracking.backend.location import SWEEP_TAG, VIEW
 
 NAME, NOTE, PARENT = "mlflow.runName", "mlflow.note.content", "mlflow.parentRunId"
 # The UI hides tags that start so.
@@ -48,7 +48,7 @@ def inheritance(tags: dict[str, str]) -> dict[str, str]:
 
 
 def digest(content: str | bytes) -> str:
-    return layout.digest(content.encode() if isinstance(content, str) else content)[:12]
+    return ownership.digest(content.encode() if isinstance(content, str) else content)[:12]
 
 
 def _joint_digest(tags: dict[str, str]) -> str:

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, NoReturn
 
 from filelock import FileLock, Timeout
 
-from orchestrator.tracking.location import tracking_uri
+from orchestrator.tracking.backend.checks import explain
+from orchestrator.tracking.backend.location import tracking_uri
 from orchestrator.tracking.mirror import FINISH
-from orchestrator.tracking.store import explain
 
 if TYPE_CHECKING:
     from orchestrator.tracking.writer import Writer

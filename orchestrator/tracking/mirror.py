@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Self
 
 from orchestrator.credentials import redact
-from orchestrator.tracking.location import environment, is_server, page_address, tracking_uri
+from orchestrator.tracking.backend.location import environment, is_server, page_address, tracking_uri
 
 FINISH, HURRY = "finish", "hurry"
 

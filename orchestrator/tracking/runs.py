@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from orchestrator.credentials import redact, without_secrets
+from orchestrator.credentials import redact
 from orchestrator.evaluation.config import SPLITS
 from orchestrator.report.page.paper import markdown_text
 from orchestrator.report.study import Variant, flatten, merge
@@ -96,7 +96,7 @@ def _searches(sweep: Sweep, tags: dict[str, str | None], data: dict[str, str], l
         # A search can draw the same values twice. They are one trial.
         unique = {trial.key: trial for trial in trials}
         for number, trial in enumerate(unique.values(), start=1):
-            params = _params(flatten(without_secrets(trial.params))) | data
+            params = _params(flatten(trial.params)) | data
             run = _child(trial, f"{name} candidate {number}", parent, params, parent.tags, last)
             yield replace(run, key=f"search/{run.key}")
 

@@ -6,15 +6,15 @@ import sys
 
 from orchestrator.credentials import redact
 from orchestrator.errors import UserError
-from orchestrator.tracking.database import follow_move, latest_experiment
-from orchestrator.tracking.location import (
+from orchestrator.tracking.backend.checks import check_schema, explain
+from orchestrator.tracking.backend.database import follow_move, latest_experiment
+from orchestrator.tracking.backend.location import (
     database_path,
     environment,
     is_server,
     page_address,
     tracking_uri,
 )
-from orchestrator.tracking.store import check_schema, explain
 
 HOST, PORT = "127.0.0.1", 5000
 

@@ -6,7 +6,7 @@ from typing import Any
 from orchestrator.evaluation.config import SPLITS, Metric
 from orchestrator.report.study import Variant
 from orchestrator.results import Sweep
-from orchestrator.tracking.location import VIEW
+from orchestrator.tracking.backend.location import VIEW
 
 # Keeps the view within the 5,000 characters that every server allows in an experiment's tag.
 _MOST_K = 4

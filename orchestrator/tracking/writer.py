@@ -12,9 +12,9 @@ from orchestrator.report.wording import setting
 from orchestrator.results import Sweep
 from orchestrator.tracking import edits
 from orchestrator.tracking.artifacts import Artifacts, report_files
-from orchestrator.tracking.connection import connect, open_experiment
+from orchestrator.tracking.backend.connection import connect, open_experiment
+from orchestrator.tracking.backend.location import SWEEP_TAG
 from orchestrator.tracking.edits import FILES, KEY, NAME, PARENT, REPORT
-from orchestrator.tracking.location import SWEEP_TAG
 from orchestrator.tracking.runs import BEST, Row, Run
 from orchestrator.tracking.view import experiment_tags
 

@@ -21,6 +21,11 @@ REVISIONS = (
         "where a user has several held-out events, NDCG and MRR are now of lists, and means over users.",
         _holds_out_several,
     ),
+    Revision(
+        3,
+        "above 10,000 items, hard negatives now come from ranks 200 to 500, at a cost that is not quadratic.",
+        lambda settings, manifest: settings.objective.hard > 0 and manifest["items"] >= 10_020,
+    ),
 )
 
 

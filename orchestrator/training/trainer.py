@@ -3,9 +3,10 @@
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -52,7 +53,7 @@ class Trainer:
         seeds: Sequence[int],
         device: str = "cpu",
         threads: int = 1,
-        checkpoints: dict[int, bytes] | None = None,
+        checkpoints: Mapping[int, Path | bytes] | None = None,
     ) -> None:
         if len(seeds) > 1 and settings.traits.seeded and not settings.stackable:
             raise ValueError("these settings train one seed at a time.")
@@ -90,16 +91,17 @@ class Trainer:
             self._drop([seed])
             return outcome
 
-    def checkpoint(self, seed: int) -> bytes:
-        """The learner's state and the best epoch. All random draws are keyed by the epoch."""
+    def save(self, seed: int, checkpoint: Path) -> None:
+        """The learner's state and the best epoch, written from where they lie. All random draws are keyed by
+        the epoch."""
         reached = torch.tensor(list(json.dumps(asdict(self._reached[seed])).encode()), dtype=torch.uint8)
         tensors = self.learner.state(seed) | prefixed("best/", self._best[seed]) | {"progress": reached}
-        return safetensors.torch.save(tensors, FORMAT)
+        safetensors.torch.save_file(tensors, checkpoint, FORMAT)
 
-    def _restore(self, checkpoints: dict[int, bytes]) -> int:
+    def _restore(self, checkpoints: Mapping[int, Path | bytes]) -> int:
         states: dict[int, Tensors | None] = dict.fromkeys(self.running)
         for seed in states.keys() & checkpoints.keys():
-            saved = safetensors.torch.load(checkpoints[seed])
+            saved = _read(checkpoints[seed])
             self._reached[seed] = Reached(**json.loads(bytes(saved.pop("progress").tolist())))
             self._best[seed] = section(saved, "best/")
             states[seed] = {key: saved[key] for key in saved if not key.startswith("best/")}
@@ -127,7 +129,8 @@ class Trainer:
         # Without validation events, as in a refit on all events, the last epoch is the one to keep.
         if values[self.settings.monitor] > reached.best_value or not len(self.data.val):
             reached.best_epoch, reached.best_value = self.epoch, values[self.settings.monitor]
-            self._best[seed] = weights
+            self._best[seed] = {}  # Freed first.
+            self._best[seed] = _copied(weights) if self.settings.traits.iterative else weights
         reached.epoch = self.epoch
         reached.devices = sorted({*reached.devices, self.device.partition(":")[0]})
         reached.precisions = sorted({*reached.precisions, self.learner.precision})
@@ -209,6 +212,23 @@ def refit(
             return trainer.finish(seed)
         after_epoch(trainer.epoch)
     return outcome
+
+
+def _read(checkpoint: Path | bytes) -> Tensors:
+    """A tensor at a time, so that the file is never in memory beside its content."""
+    if isinstance(checkpoint, bytes):
+        return _copied(safetensors.torch.load(checkpoint))  # aligned, as those of an undisturbed run are
+    with safetensors.safe_open(checkpoint, "pt") as file:
+        names = file.keys()
+    tensors = {}
+    for name in names:
+        with safetensors.safe_open(checkpoint, "pt") as file:
+            tensors[name] = file.get_tensor(name).clone()
+    return tensors
+
+
+def _copied(tensors: Tensors) -> Tensors:
+    return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
 def _of_split(named: Any, split: str) -> Any:

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from sampling.config import PairsConfig
 from sampling.graph import Ids, Interactions
+from sampling.jit import compiled
 from sampling.neighborhoods import Level
 from sampling.rng import below, draw
 from sampling.samplers.walks import Walker
 
 HARD_POOL = 64
+LONG_HISTORY = 1 << 14
 
 
 class Negatives:
@@ -69,10 +71,19 @@ def first_seen(data: Interactions, first: NDArray[np.int32], length: int, negati
         reach = events + 2
     else:
         reach = data.basket_of(np.minimum(data.basket_of(events)[1], len(data.item) - 1))[1]
-    return _first_seen(data.item, data.user_start[data.user[first]], reach, negatives, data.n_items)
+    user = data.user[first]
+    long = first - data.user_start[user] > LONG_HISTORY
+    seen = _first_seen(
+        data.item, np.where(long, first, data.user_start[user]), reach, negatives, data.n_items
+    )
+    for row in np.flatnonzero(long):  # A pass over the history for each of its rows would be quadratic.
+        items, events = data.first_events(user[row])
+        at = items.searchsorted(negatives).clip(max=len(items) - 1)
+        seen[row, (items[at] == negatives) & (events[at] < first[row])] = 0
+    return seen
 
 
-@njit(cache=True)
+@compiled()
 def _first_seen(
     item: NDArray[np.int32], begin: NDArray[np.int64], reach: NDArray[np.int64], negatives: Ids, n_items: int
 ) -> Ids:
@@ -91,7 +102,7 @@ def _first_seen(
     return seen[:, :-1].copy()
 
 
-@njit(cache=True)
+@compiled()
 def _distant(start: Ids, neighbor: Ids, n_items: int, heads: Ids, count: int, key: int) -> Ids:
     """Uniform among the items that share no user with the head (5.3.4), or among all if there is none."""
     chosen = np.empty((len(heads), count), np.uint32)
@@ -122,9 +133,9 @@ def _any_known(start: Ids, neighbor: Ids, item: int, knows: NDArray[np.bool_]) -
 
 
 def hard_band(n_items: int) -> tuple[int, int]:
-    """The PinSAGE paper's ranks 2,000 to 5,000, as 2% to 5% of a smaller catalogue."""
-    low = min(2000, max(1, n_items // 50))
-    return low, min(5000, max(low + 1, n_items // 20))
+    """From 2% to 5% of the catalogue, and at most ranks 200 to 500: the walks needed grow with the rank."""
+    low = min(200, max(1, n_items // 50))
+    return low, min(500, max(low + 1, n_items // 20))
 
 
 def hard_pools(data: Interactions, rng: np.random.Generator) -> NDArray[np.uint32]:

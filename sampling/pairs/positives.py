@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from sampling.graph import Ids, Interactions
+from sampling.jit import compiled
 from sampling.neighborhoods import Weights
 from sampling.rng import below, draw
 
@@ -32,7 +32,7 @@ def cointeracted(data: Interactions, batches: int, size: int, rng: np.random.Gen
     return _cointeracted(data.graph.start, data.graph.neighbor, linked, batches, size, rng.integers(2**63))
 
 
-@njit(cache=True)
+@compiled()
 def _cointeracted(start: Ids, neighbor: Ids, pool: Ids, batches: int, size: int, key: int) -> tuple[Ids, Ids]:
     heads, targets = np.empty((batches, size), np.uint32), np.empty((batches, size), np.uint32)
     for batch in range(batches):

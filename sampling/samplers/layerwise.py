@@ -1,15 +1,15 @@
 """FastGCN (Chen et al., 2018) and LADIES (Zou et al., 2019): one sample of nodes for a whole layer."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from sampling.graph import Graph, Ids
+from sampling.jit import compiled
 from sampling.neighborhoods import Edges, Level, Step, Weights
 from sampling.samplers.nodewise import FullSampler
 
 
-@njit(cache=True)
+@compiled()
 def column_norms(start: Ids, neighbor: Ids, degree: Weights, rows: Ids) -> NDArray[np.float64]:
     """The squared norm of each column of GCN's normalised adjacency matrix, within `rows`."""
     total = np.zeros(len(degree))

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, uint32
+from numba import uint32
 
 from sampling.graph import Graph, Ids
+from sampling.jit import compiled
 from sampling.neighborhoods import Bounds, Edges, Level, Sampler, Step, Weights
 from sampling.rng import Keys, below, draw
 
@@ -53,20 +54,33 @@ class PluginSampler(Sampler):
 
     def neighbors(self, targets: Level, step: Step, layer: int) -> Edges:
         rng = np.random.default_rng([step.keys[layer, 0], targets.nodes[0]])
-        node, weight = map(np.asarray, self.plugin.neighbors(targets.nodes.astype(np.int64), rng))
-        name = f"{type(self.plugin).__name__}.neighbors"
-        if node.ndim != 2 or node.shape != weight.shape or len(node) != len(targets.nodes) or not node.size:
+        given = self.plugin.neighbors(targets.nodes.astype(np.int64), rng)
+        name, rows = f"{type(self.plugin).__name__}.neighbors", len(targets.nodes)
+        try:
+            node, weight = (np.asarray(each, np.float64) for each in given)
+        except (TypeError, ValueError):
+            raise ValueError(f"{name} returned no two arrays of numbers. Return (items, weights).") from None
+        if node.ndim != 2 or node.shape != weight.shape or len(node) != rows or not node.size:
             raise ValueError(
-                f"{name} returned shapes {node.shape} and {weight.shape} for {len(targets.nodes)} items. "
+                f"{name} returned shapes {node.shape} and {weight.shape} for {rows} items. "
                 "Return two [items, width] arrays."
             )
-        if node.min() < 0 or node.max() >= len(self.degree):
-            raise ValueError(f"{name} returned a number that is no item. Pad with item 0 and weight 0.")
+        if not ((node >= 0) & (node < len(self.degree)) & (node == node.round())).all():
+            raise ValueError(
+                f"{name} returned a number that is no item. Return the items first and the weights second, "
+                "and pad with item 0 and weight 0."
+            )
+        # With one neighbour each, the weights are whole numbers too.
+        swapped = node.max() <= 1 and weight.max() > 1 and (weight == weight.round()).all()
+        if swapped or not np.isfinite(weight).all():
+            raise ValueError(
+                f"{name} returned weights that are not finite, or are items. Return (items, weights)."
+            )
         self.degree[:] = node.shape[1]
         return Edges.of_table(node.astype(np.uint32), weight.astype(np.float32))
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _among(start: Ids, neighbor: Ids, targets: Ids, factor: Weights) -> tuple[Ids, Ids, Weights]:
     most = np.int64(1)
     for v in targets:
@@ -86,7 +100,7 @@ def _among(start: Ids, neighbor: Ids, targets: Ids, factor: Weights) -> tuple[Id
     return ends, node[:n], weight[:n]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _uniform(
     start: Ids, neighbor: Ids, targets: Ids, bounds: Bounds, keys: Keys, size: int, order: Ids
 ) -> tuple[Ids, Weights]:

@@ -5,11 +5,12 @@ that only the sampler differs between variants, and the subgraph is laid around 
 """
 
 import numpy as np
-from numba import njit, uint32
+from numba import uint32
 from numpy.typing import NDArray
 from scipy import sparse
 
 from sampling.graph import Graph, Ids
+from sampling.jit import compiled
 from sampling.neighborhoods import Edges, Level, Step, Weights
 from sampling.samplers.layerwise import importance
 from sampling.samplers.nodewise import FullSampler
@@ -83,7 +84,7 @@ def partition(graph: Graph, parts: int) -> NDArray[np.int64]:
     return part
 
 
-@njit(cache=True)
+@compiled()
 def _degree_within(
     start: Ids, cluster: Ids, edges: Weights, group_of: NDArray[np.int64], group: NDArray[np.uint16]
 ) -> Weights:
@@ -94,7 +95,7 @@ def _degree_within(
     return degree
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _within(
     start: Ids, neighbor: Ids, targets: Ids, group: NDArray[np.uint16], degree: Weights
 ) -> tuple[Ids, Ids, Weights]:

@@ -9,6 +9,7 @@ from numba import njit, uint32, uint64
 from numpy.typing import NDArray
 
 from sampling.graph import Graph, Ids
+from sampling.jit import compiled
 from sampling.neighborhoods import Bounds, Level, Weights
 from sampling.rng import Keys, below, draw
 
@@ -56,7 +57,7 @@ class Walker:
         )
 
 
-@njit(cache=True)
+@compiled()
 def _neighborhoods(
     span: Ids,
     neighbor: Ids,
@@ -104,7 +105,7 @@ def _neighborhoods(
     return node, weight
 
 
-@njit(cache=True)
+@compiled()
 def _walk(
     span: Ids,
     neighbor: Ids,
@@ -159,7 +160,7 @@ def _walk(
             visits[uint32(slot[w] + step)] = at[w]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _most_visited(
     sources: Ids, visits: Ids, each: int, sink: int, counts: Ids, found: Keys, node: Ids, weight: Weights
 ) -> None:
@@ -212,7 +213,7 @@ def _sort_leaders(values: Keys, n: int, size: int) -> None:
         values[j] = value
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _draw_visits(
     sources: Ids, visits: Ids, each: int, sink: int, key: int, node: Ids, weight: Weights
 ) -> None:

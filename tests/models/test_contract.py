@@ -51,12 +51,14 @@ def test_it_learns_and_is_what_its_traits_say(name, sweep):
 
 
 @each_model
-def test_a_trial_repeats_and_resumes_exactly_and_only_a_seeded_one_depends_on_its_seed(name, sweep, fit):
+def test_a_trial_repeats_and_resumes_exactly_and_only_a_seeded_one_depends_on_its_seed(
+    name, sweep, fit, checkpoint
+):
     settings, data = load_config(CONFIG).variants[name], load(sweep.data)
     [trial], trainer = sweep.trials_of(name), Trainer(settings, data, [1])
     events = trainer.train_epoch()
     if trainer.running:
-        events += fit(settings, data=data, checkpoints={1: trainer.checkpoint(1)})[1]
+        events += fit(settings, data=data, checkpoints={1: checkpoint(trainer, 1)})[1]
     assert [e.values.get("loss") for e in events if isinstance(e, Epoch)] == [
         r.get("loss") for r in trial.curve
     ]

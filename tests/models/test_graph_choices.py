@@ -103,14 +103,16 @@ def test_it_learns_the_planted_structure_and_its_saved_model_ranks_alike(
     np.testing.assert_array_equal(ranks["test"], outcome.ranks["test"])
 
 
-def test_a_seed_gives_the_same_figures_alone_resumed_or_stacked(choice, settings_of, fit, planted):
+def test_a_seed_gives_the_same_figures_alone_resumed_or_stacked(
+    choice, settings_of, fit, planted, checkpoint
+):
     settings = settings_of(choice)
     alone = fit(settings, [2])[2]
     others = [1, 2, 3] if settings.stackable else [2]
     torch.manual_seed(99)
     trainer = Trainer(settings, planted, others)
     first = [event for event in trainer.train_epoch() if event.seed == 2]
-    checkpoints = {seed: trainer.checkpoint(seed) for seed in others[-2:]}
+    checkpoints = {seed: checkpoint(trainer, seed) for seed in others[-2:]}
     resumed = fit(settings, list(checkpoints), checkpoints=checkpoints)[2]
     assert figures(first + resumed) == figures(alone)
     assert figures(fit(settings, [3])[3]) != figures(alone)

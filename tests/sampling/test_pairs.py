@@ -9,7 +9,7 @@ from sampling.config import PairsConfig
 from sampling.graph import Interactions
 from sampling.neighborhoods import Sampler
 from sampling.pairs.batches import Batches
-from sampling.pairs.negatives import Negatives, hard_band, hard_pools
+from sampling.pairs.negatives import Negatives, first_seen, hard_band, hard_pools
 from sampling.pairs.positives import cointeracted, next_items
 
 
@@ -114,3 +114,13 @@ def test_with_baskets_each_pair_leads_from_one_basket_to_the_next(seed, window):
             assert (head, target) in follows
             known = item[(user == user[item == target]) & (number <= number[item == target])]
             assert set(nodes[batch.shared[batch.hidden_from[row] <= place]]) == set(known)
+
+
+def test_a_long_history_hides_the_same_negatives_as_a_pass_over_it(small_graph, monkeypatch):
+    first, shared = (
+        np.flatnonzero(np.diff(small_graph.user) == 0).astype(np.int32),
+        np.arange(12, dtype=np.uint32),
+    )
+    expected = first_seen(small_graph, first, 1, shared)
+    monkeypatch.setattr("sampling.pairs.negatives.LONG_HISTORY", 0)
+    np.testing.assert_array_equal(first_seen(small_graph, first, 1, shared), expected)

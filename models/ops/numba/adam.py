@@ -30,7 +30,7 @@ class KernelAdam:
         for name, weight in named.items():
             weight.grad = torch.zeros_like(weight)
             keys = f"{name}/exp_avg", f"{name}/exp_avg_sq"
-            self._state |= {key: state.get(key, weight.grad).clone() for key in keys}
+            self._state |= {key: state[key] if key in state else torch.zeros_like(weight) for key in keys}
             lazy = weight is self.table and config.optimizer == "lazy_adam"
             tensors = weight, weight.grad, *(self._state[key] for key in keys)
             self._arrays.append(

@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 
 from models.ops.numba.lanes import LANES, fill, load, maximum, store, total, where_positive
 from sampling.graph import Ids
+from sampling.jit import compiled
 from sampling.neighborhoods import Bounds, Weights
 
 Matrix = NDArray[np.float32]
-kernel = njit(cache=True, error_model="numpy")
+kernel = compiled(error_model="numpy")
 SMALLEST_NORM = 1e-12
 
 

@@ -1,8 +1,11 @@
 """Gathers what a cluster's nodes need to run a sweep."""
 
+import json
 import os
+import secrets
 import shutil
 from dataclasses import replace
+from operator import xor
 from pathlib import Path
 
 import yaml
@@ -20,6 +23,19 @@ MOST_DATA = 90 * 2**20
 CONFIG = "sweep.yaml"
 DATA = "sweep-data"
 NAMED_DATA = f"{DATA}/named"
+KEY = "PINSWEEP_JOB_KEY"
+
+
+def seal(variables: dict[str, str]) -> tuple[str, str]:
+    """Ray keeps a job's files on disk, and shows its variables in logs. So one gets these under a one-time
+    pad, and the other the pad."""
+    plain = json.dumps(variables).encode()
+    pad = secrets.token_bytes(len(plain))
+    return bytes(map(xor, plain, pad)).hex(), pad.hex()
+
+
+def unseal(sealed: str, pad: str) -> dict[str, str]:
+    return json.loads(bytes(map(xor, bytes.fromhex(sealed), bytes.fromhex(pad))))
 
 
 def copy_code(config: SweepConfig, folder: Path) -> Path:

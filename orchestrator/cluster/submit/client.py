@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from rich.console import Console
 
 from data_pipeline.atomic import PARTIAL
-from orchestrator.cluster.submit.bundle import copy_sweep
+from orchestrator.cluster.submit.bundle import KEY, copy_sweep, seal
 from orchestrator.cluster.submit.jobs import JobDetails, Jobs
 from orchestrator.config import SweepConfig
 from orchestrator.credentials import redact
@@ -24,8 +24,8 @@ from orchestrator.errors import UserError
 from orchestrator.storage.merge import absorb
 from orchestrator.storage.remote import local_copy
 from orchestrator.storage.store import open_store
-from orchestrator.sweep.driver import write_summaries
-from orchestrator.tracking import Mirror
+from orchestrator.sweep.driver import check_output, write_summaries
+from orchestrator.tracking import Mirror, check_store
 
 REQUEST = "request.json"
 ACCEPTED = "The cluster has accepted the sweep."
@@ -49,18 +49,24 @@ class Submissions:
     ) -> str:
         remote = output if output and "://" in output else None
         output = output or str(config.output)
+        check_output(config, local_copy(output))
         with open_store(local_copy(output)):
             pass  # An output that cannot take the results is refused now, not after the training.
-        environment = _environment(variables)
+        environment = _environment([*variables, *config.secrets() & os.environ.keys()])
+        if "MLFLOW_TRACKING_URI" not in environment and (line := check_store()):
+            print(line)
         job = f"{re.sub(r'[^A-Za-z0-9_]+', '-', config.name).strip('-') or 'sweep'}-{secrets.token_hex(3)}"
         with tempfile.TemporaryDirectory() as folder:
             copy_sweep(config, Path(folder))
-            # In a file, since Ray shows a job's command and variables in its logs and on its dashboard.
-            request = {"output": remote, "only": list(only), "environment": environment}
-            Path(folder, REQUEST).write_text(json.dumps(request))
+            sealed, key = seal(environment)
+            Path(folder, REQUEST).write_text(
+                json.dumps({"output": remote, "only": list(only), "sealed": sealed})
+            )
             mirrored = "yes" if "MLFLOW_TRACKING_URI" in environment else ""
             metadata = {"sweep": config.name, "output": redact(output), "mirrored": mirrored}
-            self._jobs.submit(job, f"python -u -m {__package__}.entry {job}", Path(folder), metadata)
+            self._jobs.submit(
+                job, f"python -u -m {__package__}.entry {job}", Path(folder), metadata, {KEY: key}
+            )
         print(f"Submitted job {job}.", flush=True)
         return job
 

@@ -12,7 +12,7 @@ from orchestrator.cluster import compat
 from orchestrator.cluster.capacity import allocate, machines
 from orchestrator.cluster.job_folder import leave_ray_job_folder
 from orchestrator.cluster.session import connect
-from orchestrator.cluster.submit.bundle import CONFIG, NAMED_DATA
+from orchestrator.cluster.submit.bundle import CONFIG, KEY, NAMED_DATA, unseal
 from orchestrator.cluster.submit.client import ACCEPTED, PACKED, REQUEST, archive_name
 from orchestrator.commands.app import exit_on_error
 from orchestrator.config.resolving import check_sweep
@@ -22,7 +22,7 @@ from orchestrator.sweep.driver import execute, failures
 
 def run(job: str) -> int:
     request = json.loads(Path(REQUEST).read_bytes())
-    os.environ.update(request["environment"])
+    os.environ.update(unseal(request["sealed"], os.environ.pop(KEY)))
     config = check_sweep(Path(CONFIG).absolute(), (), request["only"])
     if Path(NAMED_DATA).exists():
         os.environ["PINSWEEP_DATA"] = str(Path(NAMED_DATA).absolute())

@@ -32,12 +32,14 @@ class Jobs:
             requests.get(f"{self.address}/api/version", timeout=PROBE_SECONDS)
             self._client = JobSubmissionClient(self.address)
 
-    def submit(self, name: str, entrypoint: str, folder: Path, metadata: dict[str, str]) -> None:
+    def submit(
+        self, name: str, entrypoint: str, folder: Path, metadata: dict[str, str], environment: dict[str, str]
+    ) -> None:
         with self._call():
             self._client.submit_job(
                 entrypoint=entrypoint,
                 submission_id=name,
-                runtime_env={"working_dir": str(folder)},
+                runtime_env={"working_dir": str(folder), "env_vars": environment},
                 metadata=metadata,
             )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.credentials import without_secrets
+from orchestrator.credentials import redact
 from orchestrator.evaluation.config import OF_SETS
 from orchestrator.report.slices import Slices
 from orchestrator.report.study import Study, Variant, flatten
@@ -93,9 +93,9 @@ def searches(sweep: Sweep) -> Iterator[tuple[str, TextTable]]:
         keys = list(dict.fromkeys(key for trial in scored for key in trial.params))
         rows = []
         for trial in scored[:_MOST_CANDIDATES]:
-            drawn = without_secrets(trial.params)
             values = [
-                f"{v:.4g}" if isinstance(v := drawn.get(key, NOTHING), float) else setting(v) for key in keys
+                f"{v:.4g}" if isinstance(v := trial.params.get(key, NOTHING), float) else setting(v)
+                for key in keys
             ]
             rows.append([trial.status, rate(trial.metrics[monitor.name]), str(trial.epochs), *values])
         yield (
@@ -112,11 +112,11 @@ PROTOCOLS = {
 
 
 def data_card(study: Study, groups: list[Group]) -> dict[str, str]:
-    manifest = without_secrets(study.manifest)
+    manifest = study.manifest
     rows, dropped = manifest["rows"], {reason: n for reason, n in manifest["dropped"].items() if n}
     share = manifest["equal_time_share"]
     return {
-        "Source": setting(manifest["source"]),
+        "Source": redact(setting(manifest["source"])),
         "Size": f"{manifest['users']:,} users, {manifest['items']:,} items",
         "Events": f"{rows['train']:,} training, {rows['val']:,} validation, {rows['test']:,} test",
         "Users tested": f"{len(np.unique(study.held_out('test').user)):,}",

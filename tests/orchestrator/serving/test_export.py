@@ -17,7 +17,7 @@ from data_pipeline.load import load_labels
 from orchestrator.results import load_sweep
 from orchestrator.serving import load_model
 from orchestrator.serving.export import export_model
-from orchestrator.tracking.location import environment
+from orchestrator.tracking.backend.location import environment
 
 
 def evaluated(run, variant):

@@ -106,7 +106,7 @@ def test_a_sweep_is_submitted_stopped_resumed_and_brought_back(head, tiny, fault
     assert "own seed 1: done" in attached.stdout
     assert figures(load_sweep("back")) == figures(train(config).sweep)
     assert Path("back/report.html").exists() and (load_sweep("back").data / "manifest.json").exists()
-    logs = [path for path in head.home.glob("ray/session_2*/logs/**/*") if path.is_file()]
+    logs = [path for path in head.home.glob("ray/session_2*/**/*") if path.is_file()]
     assert logs and not any(secret.encode() in path.read_bytes() for path in logs)
 
 

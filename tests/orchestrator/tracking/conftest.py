@@ -9,8 +9,8 @@ from collections import Counter
 import pytest
 import requests
 
+from orchestrator.tracking.backend.location import environment
 from orchestrator.tracking.follow import Follower
-from orchestrator.tracking.location import environment
 from tests.orchestrator.report.browser import page  # noqa: F401
 from tests.orchestrator.report.made_up import MadeUpSweep, Spec
 
@@ -67,7 +67,7 @@ def deliver():
 
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
-    from orchestrator.tracking.connection import connect
+    from orchestrator.tracking.backend.connection import connect
 
     path = tmp_path_factory.mktemp("template") / "mlflow.db"
     connect(f"sqlite:///{path}")

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.credentials import redact, without_secrets
+from orchestrator.credentials import redact
 
 
 @pytest.mark.parametrize(
@@ -21,9 +21,3 @@ def test_the_values_of_secret_variables(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://ada:second%2Fsecret@host.example")
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "nothing")
     assert redact("first-secret, second/secret, nothing") == "***, ***, nothing"
-
-
-def test_settings():
-    settings = {"options": [{"api_key": "x", "db_password": "y", "tokens": "words", "max_token": 5}]}
-    expected = {"options": [{"api_key": "***", "db_password": "***", "tokens": "words", "max_token": 5}]}
-    assert without_secrets(settings) == expected

@@ -9,9 +9,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment
 
 from orchestrator.tracking import edits
-from orchestrator.tracking.database import artifact_root, follow_move
-from orchestrator.tracking.location import SWEEP_TAG, database_path
-from orchestrator.tracking.store import check_schema
+from orchestrator.tracking.backend.checks import check_schema
+from orchestrator.tracking.backend.database import artifact_root, follow_move
+from orchestrator.tracking.backend.location import SWEEP_TAG, database_path
 
 _NAMED = "mlflow.pinsweep.name"
 

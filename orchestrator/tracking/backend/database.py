@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from orchestrator.tracking.location import SWEEP_TAG, VIEW
+from orchestrator.tracking.backend.location import SWEEP_TAG, VIEW
 
 _ARTIFACTS = "mlartifacts"
 _OUR_ROOTS = f"""SELECT DISTINCT artifact_location FROM experiments JOIN experiment_tags USING (experiment_id)

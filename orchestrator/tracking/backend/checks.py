@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from orchestrator.credentials import redact
 from orchestrator.errors import UserError
-from orchestrator.tracking.location import database_path, is_server, is_sql, tracking_uri
+from orchestrator.tracking.backend.location import database_path, is_server, is_sql, tracking_uri
 
 PATIENCE_SECONDS = 3.0
 _FIRST_TABLES = {"experiments", "runs", "tags", "metrics", "params"}
