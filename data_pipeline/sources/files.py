@@ -12,16 +12,16 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from data_pipeline import limits
 from data_pipeline.atomic import replacing
-from data_pipeline.errors import DataError, shown
+from data_pipeline.errors import DataError
 from data_pipeline.sources import locations
+from data_pipeline.sources.archives import extract_tar, extract_zip
 from data_pipeline.sources.locations import without_logins
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
@@ -122,48 +122,12 @@ def unpacked(files: list[File], scratch: Path) -> list[File]:
         folder = Path(tempfile.mkdtemp(dir=scratch))
         try:
             with file.fs.open(file.path, "rb") as raw:
-                (_unzip if file.suffix == ".zip" else _untar)(raw, folder, file.label)
+                (extract_zip if file.suffix == ".zip" else extract_tar)(raw, folder, file.label)
         except (*DAMAGE, zipfile.BadZipFile, tarfile.TarError, RuntimeError) as error:
             raise DataError(f"{file.label} cannot be unpacked: {_cause(error)}. Is it complete?") from None
         paths = [Path(member.path) for member in _in_order(_list_local(folder))]
         result += [local_file(path, f"{file.label}/{path.relative_to(folder).as_posix()}") for path in paths]
     return result
-
-
-def _unzip(raw: IO[bytes], folder: Path, label: str) -> None:
-    with zipfile.ZipFile(raw) as archive:
-        members = archive.infolist()
-        _check_size(label, len(members), sum(member.file_size for member in members))
-        for member in members:
-            _check_name(label, member.filename)
-        archive.extractall(folder)
-
-
-def _untar(raw: IO[bytes], folder: Path, label: str) -> None:
-    size = 0
-    with tarfile.open(fileobj=raw, mode="r|*") as archive:
-        for count, member in enumerate(archive, 1):
-            size += member.size
-            _check_size(label, count, size)
-            _check_name(label, member.name)
-            if member.isfile():
-                archive.extract(member, folder, filter="data")
-            elif not member.isdir():
-                raise DataError(f"{label} has a link or device, {shown(member.name)}. Pack plain files only.")
-
-
-def _check_size(label: str, count: int, size: int) -> None:
-    if count > limits.ARCHIVE_FILES or size > limits.UNPACKED_BYTES:
-        raise DataError(
-            f"{label} unpacks to more than the limit of {limits.UNPACKED_BYTES // 10**9} GB or "
-            f"{limits.ARCHIVE_FILES:,} files. Unpack it yourself and name the folder."
-        )
-
-
-def _check_name(label: str, name: str) -> None:
-    path = PureWindowsPath(name)  # knows both kinds of slash, and drives
-    if path.anchor or ".." in path.parts:
-        raise DataError(f"{label} has a file outside its own folder, {shown(name)}. Pack it again without.")
 
 
 def _visible(relative: str) -> bool:

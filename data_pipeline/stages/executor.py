@@ -1,4 +1,8 @@
-"""Run batches of tasks on Dask: local threads, or an existing cluster."""
+"""Run batches of tasks on Dask: local threads, or an existing cluster.
+
+A cluster that loses a worker runs its tasks again, perhaps while the first run still goes on. So a task
+deletes nothing, writes only to `fresh` paths, and returns them.
+"""
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +24,10 @@ from data_pipeline.sources.locations import without_logins
 T = TypeVar("T")
 
 MOST_THREADS = 8  # Each holds a chunk in memory.
+
+
+def fresh(folder: Path) -> Path:
+    return folder / uuid.uuid4().hex
 
 
 class DaskExecutor:

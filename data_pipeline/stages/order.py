@@ -16,7 +16,7 @@ class Overlap(Exception):
     """The user's own splits clash. Arguments: the kind of clash, the user, the item and the two parts."""
 
 
-def order_bucket(slices: list[Slice], path: Path, config: DataConfig) -> tuple[Slice, Counter[str]]:
+def order_bucket(slices: list[Slice], scratch: Path, config: DataConfig) -> tuple[Slice, Counter[str]]:
     """Sort by user, part and time. Returns the rows, and why others were dropped."""
     rows = gather(slices)
     if "basket" in rows:
@@ -34,7 +34,7 @@ def order_bucket(slices: list[Slice], path: Path, config: DataConfig) -> tuple[S
     else:
         kept = rows if config.ties == "file" else take(rows, _originals(rows, config))
     reason = "repeat" if config.repeats == "first" else "copy of a row"
-    return save(kept, path), Counter({reason: len(rows["user"]) - len(kept["user"])})
+    return save(kept, scratch), Counter({reason: len(rows["user"]) - len(kept["user"])})
 
 
 def tied(rows: Rows) -> Mask:

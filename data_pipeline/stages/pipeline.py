@@ -68,11 +68,15 @@ def build(
         users = np.concatenate([each.users for each in censuses])
         ids = {"item": shuffled.ids["item"].filter(items), "user": shuffled.ids["user"].take(users)}
         catalogue = write_catalogue(folder, ids, sides, trained)
-        for part in PARTS:
-            (folder / part).mkdir()
         firsts = np.cumsum([0] + [len(each.users) for each in censuses]).tolist()
-        jobs = [(b, rules, firsts[n], items, folder, f"part-{n:06}.parquet") for n, b in enumerate(buckets)]
-        baskets = sum(dask.map("Writing", write_bucket, jobs)) % 2**64
+        written = dask.map(
+            "Writing", write_bucket, [(b, rules, firsts[n], items) for n, b in enumerate(buckets)]
+        )
+    for number, part in enumerate(PARTS):
+        (folder / part).mkdir()
+        for n, (paths, _) in enumerate(written):
+            paths[number].rename(folder / part / f"part-{n:06}.parquet")
+    baskets = sum(each for _, each in written) % 2**64
     columns = event_columns(tables[0][1], config)
     tied = sum(each.tied_pairs for each in censuses)
     asked = np.sum([each.held_out_users for each in censuses], axis=0).tolist()
@@ -157,7 +161,7 @@ def _check_dates(config: DataConfig, log: ScannedLog, shuffled: Shuffled) -> Non
 def _order(
     shuffled: Shuffled, config: DataConfig, scratch: Path, dask: DaskExecutor
 ) -> tuple[list[Slice], Counter[str]]:
-    jobs = [(slices, scratch / f"bucket-{n}", config) for n, slices in enumerate(shuffled.buckets)]
+    jobs = [(slices, scratch, config) for slices in shuffled.buckets]
     try:
         results = dask.map("Sorting", order_bucket, jobs)
     except Overlap as overlap:

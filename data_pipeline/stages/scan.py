@@ -1,6 +1,5 @@
 """The first pass: parse each piece of the log, and spill its ids and times to disk."""
 
-import uuid
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from data_pipeline.readers.ids import as_compact_ids, as_hashes
 from data_pipeline.readers.table import Chunk, Extent, Piece, Table
 from data_pipeline.readers.times import CERTAIN, ORDERS, Times, as_times, check_units
 from data_pipeline.readers.values import as_mask, as_numbers, refuse
-from data_pipeline.stages.executor import DaskExecutor
+from data_pipeline.stages.executor import DaskExecutor, fresh
 
 
 @dataclass(frozen=True)
@@ -146,7 +145,7 @@ def scan_piece(
     try:
         for chunk in blocks.chunks(piece, list(names.values()), block, result.extent):
             try:
-                _scan_chunk(chunk, names, config, Spill(scratch / uuid.uuid4().hex, part, 0, ()), result)
+                _scan_chunk(chunk, names, config, Spill(fresh(scratch), part, 0, ()), result)
             except BadRow as fault:
                 raise BadRow(chunk.line(fault.position), fault.problem) from None
     except BadRow as fault:

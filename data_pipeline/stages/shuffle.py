@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from data_pipeline.readers.ids import distinct, id_order, joined, positions
-from data_pipeline.stages.executor import DaskExecutor
+from data_pipeline.stages.executor import DaskExecutor, fresh
 from data_pipeline.stages.scan import ScannedLog, Spill, spilled_times
 
 Rows = dict[str, np.ndarray]
@@ -47,7 +47,8 @@ def take(rows: Rows, which: np.ndarray) -> Rows:
     return {name: values[which] for name, values in rows.items()}
 
 
-def save(rows: Rows, path: Path) -> Slice:
+def save(rows: Rows, folder: Path) -> Slice:
+    path = fresh(folder)
     with path.open("wb") as file:
         for name in filter(rows.__contains__, COLUMNS):
             file.write(np.ascontiguousarray(rows[name], COLUMNS[name]).data)
@@ -86,6 +87,8 @@ def shuffle(
     shared.save("item", pa.table({"id": ids["item"]}))
     jobs = [(group, shared, log.reading, int(firsts[n]), period) for n, group in enumerate(groups)]
     results = [result for group in dask.map("Grouping by user", scatter, jobs) for result in group]
+    for spill in log.spills:
+        spill.path("rows").unlink()
     buckets = [
         [
             replace(whole, start=int(edges[bucket]), stop=int(edges[bucket + 1]))
@@ -115,7 +118,7 @@ def _tally(groups: list[list[Spill]], dask: DaskExecutor) -> list[pa.Table]:
 
 
 def merge_ids(group: list[Spill]) -> Spill:
-    merged = Spill(group[0].path("merged"), 0, 0, ())
+    merged = Spill(fresh(group[0].stem.parent), 0, 0, ())
     for role in ROLES:
         tables = [spill.load(role) for spill in group]
         ids, codes = distinct(joined([table["id"].combine_chunks() for table in tables]))
@@ -151,7 +154,6 @@ def scatter(
         if (bucket[1:] < bucket[:-1]).any():
             rows = take(rows, np.argsort(bucket, kind="stable"))
         edges = np.cumsum(np.r_[0, np.bincount(bucket, minlength=int(bucket_of[-1]) + 1)])
-        whole = save(rows | {"part": np.full(len(bucket), spill.part, np.int8)}, spill.path("bucketed"))
-        spill.path("rows").unlink()
+        whole = save(rows | {"part": np.full(len(bucket), spill.part, np.int8)}, spill.stem.parent)
         results.append((whole, edges, span))
     return results

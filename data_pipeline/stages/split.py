@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from data_pipeline.config import DataConfig, FileSplit, LastSplit, RandomSplit, TimeSplit
 from data_pipeline.load import PARTS
+from data_pipeline.stages.executor import fresh
 from data_pipeline.stages.order import Mask, draw, places, runs, stable_order, tied
 from data_pipeline.stages.shuffle import Rows, Slice, gather, take
 
@@ -117,24 +118,25 @@ def count_before(bucket: Slice, rules: Rules, times: NDArray[np.int64]) -> NDArr
     return np.searchsorted(np.sort(_select(bucket, rules)[0]["time"]), times)
 
 
-def write_bucket(bucket: Slice, rules: Rules, first_user: int, items: Mask, folder: Path, name: str) -> int:
+def write_bucket(bucket: Slice, rules: Rules, first_user: int, items: Mask) -> tuple[list[Path], int]:
     """Number the users from `first_user` and the `items` from zero, and write a file for each part.
 
-    Returns a sum that says which events share a basket, and that adds up over the buckets.
+    Returns the files, and a sum that says which events share a basket, and that adds up over the buckets.
     """
     rows, _, _ = _select(bucket, rules)
     starts, lengths = runs(rows["user"])
     user = np.repeat(np.arange(first_user, first_user + len(lengths), dtype=np.int32), lengths)
     item = rows["item"] if items.all() else (np.cumsum(items, dtype=np.int32) - 1).take(rows["item"])
     table = pa.table({"user": user, "item": item, "time": pa.array(rows["time"], pa.timestamp("ns", "UTC"))})
-    for number, part in enumerate(PARTS):
+    paths = [fresh(bucket.path.parent) for _ in PARTS]
+    for number, path in enumerate(paths):
         pq.write_table(
             table.filter(rows["part"] == number),
-            folder / part / name,
+            path,
             use_dictionary=False,
             column_encoding=dict.fromkeys(table.column_names, "DELTA_BINARY_PACKED"),
             compression="none",
             write_statistics=["user"],
         )
     joined = np.flatnonzero(tied(rows) if rules.config.together else [])
-    return int(draw(0, user[joined], joined - starts[user[joined] - first_user]).sum())
+    return paths, int(draw(0, user[joined], joined - starts[user[joined] - first_user]).sum())

@@ -9,7 +9,9 @@ from orchestrator.commands.app import main
 from orchestrator.config import load_config
 from orchestrator.config.template import STUDY
 
-ORDERS = "Customer ID;StockCode;InvoiceDate\n" + "".join(f"17850;{n};1{n}/01/2020\n" for n in (1, 2, 3, 3))
+ORDERS = "Customer ID;StockCode;InvoiceDate\n" + "".join(
+    f"17850;{min(n, 3)};1{n}/01/2020\n" for n in (1, 2, 3, 4)
+)
 ORDERS += ";1;20/01/2020\n"
 PRODUCTS = 'StockCode,Name,1e3,"size: #1",url\n1,Red mug,5,S,http://a\n2,Blue mug,7,M,http://b\n'
 

@@ -14,6 +14,7 @@ from data_pipeline.config import DataConfig
 from data_pipeline.errors import DataError
 from data_pipeline.load import load, load_labels
 from data_pipeline.prepare import cached, prepare
+from data_pipeline.stages import executor
 from data_pipeline.stages.pipeline import Sizes
 
 LOG = "user,item,time\n1,1,10\n1,2,20\n1,3,30\n"
@@ -114,6 +115,25 @@ def test_a_cluster_gives_the_same_result_and_the_same_errors(write, prepared, tm
         with pytest.raises(DataError, match="line 5: 'time' is 'soon'"):
             prepared(write(LOG + "1,4,soon\n"), scheduler=cluster.scheduler_address)
     assert result.events == prepared("synthetic", **options).events
+
+
+def test_a_task_that_runs_twice_touches_no_file_that_exists(prepared, monkeypatch):
+    sizes, run, files = Sizes(20_000, 2_000), executor._Call.__call__, {}
+    expected = prepared("synthetic", sizes).events
+
+    def twice(call):
+        result = run(call)
+        stats = {path: path.stat() for path in root.rglob(".*.partial/**/*") if path.is_file()}
+        files.update({path: stat.st_mtime_ns for path, stat in stats.items()})
+        run(call)
+        assert all(path.stat().st_mtime_ns == stat.st_mtime_ns for path, stat in stats.items())
+        return result
+
+    root = prepared("synthetic").path.parent
+    monkeypatch.setattr(executor._Call, "__call__", twice)
+    with dask.config.set(num_workers=1):
+        assert prepared("synthetic", sizes).events == expected
+    assert len(files) > 20
 
 
 def test_a_scheduler_that_does_not_answer_is_named(prepared):

@@ -168,7 +168,7 @@ def test_faults_in_json_and_parquet_are_located(write, prepared, sizes):
 )
 def test_ids_that_look_like_numbers_stay_text_and_in_order(write, prepared, items, block):
     log = write("user,item\n" + "".join(f"1,{item}\n" for item in items))
-    result = prepared(log, Sizes(block), columns={"time": False}, repeats="keep")
+    result = prepared(log, Sizes(block), columns={"time": False}, repeats="keep", ties="file")
     assert [item for part in result.events.values() for _, item, _ in part] == items
     assert list(result.items) == sorted(set(items), key=lambda item: (len(item), item))
 
@@ -210,5 +210,7 @@ def test_any_quoted_text_survives_any_cut(write, prepared, notes, block):
     items = [f"<{note}>" for note in notes]
     text = io.StringIO()
     csv.writer(text).writerows([("user", "note", "item"), *zip("1" * 12, notes, items, strict=False)])
-    result = prepared(write(text.getvalue()), Sizes(block), columns={"time": False}, repeats="keep")
+    result = prepared(
+        write(text.getvalue()), Sizes(block), columns={"time": False}, repeats="keep", ties="file"
+    )
     assert [item for part in result.events.values() for _, item, _ in part] == items
