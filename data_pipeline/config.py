@@ -55,9 +55,23 @@ def _separator(text: str) -> str:
 
 
 def _time_format(text: str) -> str:
-    if text not in ("s", "ms", "us", "ns") and "%" not in text:
-        raise ValueError("give a unit (s, ms, us, ns) or a pattern such as '%d/%m/%Y %H:%M'")
+    if text not in ("s", "ms", "us", "ns", "days", "spreadsheet") and "%" not in text:
+        raise ValueError("give s, ms, us, ns, days, spreadsheet or a pattern such as '%d/%m/%Y %H:%M'")
     return text
+
+
+def _cells(value: Any) -> Any:
+    """Values as a file has them. YAML reads a bare NULL as nothing, and 0 as a number."""
+    if isinstance(value, str | int | float):
+        value = [value]
+    if not isinstance(value, list | tuple):
+        return value
+    spellings = (["NULL", "null", "Null"] if each is None else [each] for each in value)
+    return [str(each) if isinstance(each, int | float) else each for all in spellings for each in all]
+
+
+def _for_both_roles(value: Any) -> Any:
+    return {"user": value, "item": value} if isinstance(value, str | int | list | tuple) else value
 
 
 def _named(default: str) -> BeforeValidator:
@@ -82,6 +96,7 @@ Moment = Annotated[int | FiniteFloat | str, BeforeValidator(_moment)]
 Location = Annotated[
     str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v), Field(min_length=1)
 ]
+Cells = Annotated[tuple[str, ...], BeforeValidator(_cells)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Separator = Annotated[str, AfterValidator(_separator)]
 
@@ -108,11 +123,20 @@ class Text(Section):
 class Columns(Section):
     user: str | None = Field(None, description="The column of user ids. Default: recognised by name.")
     item: str | None = Field(None, description="The column of item ids. Default: recognised by name.")
-    time: str | Literal[False] | None = Field(
-        None, description="The column of times, or false if the rows are in time order and have none."
+    time: str | Annotated[tuple[str, ...], Field(min_length=1, max_length=6)] | Literal[False] | None = Field(
+        None,
+        description="The column of times, a list such as `[day, hour]`, or false if rows are in time order.",
     )
     rating: str | None = Field(None, description="The column that `min_rating` looks at.")
     basket: str | None = Field(None, description="A column, such as the invoice, that joins a user's events.")
+    ignore: Cells = Field((), description="Columns that are never recognised as anything.")
+
+
+class MissingIds(Section):
+    """Values that stand for no id, such as `NULL` or `0`. A plain list holds for users and items."""
+
+    user: Cells | None = Field(None, description="In the user column. Default: judged from the other ids.")
+    item: Cells | None = Field(None, description="In the item column. Default: judged from the other ids.")
 
 
 class FeatureConfig(Section):
@@ -129,7 +153,28 @@ class SideTable(Text):
     )
 
 
+class Bounds(Section):
+    min: FiniteFloat | None = Field(None, description="The least number that is kept.")
+    max: FiniteFloat | None = Field(None, description="The greatest number that is kept.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known(cls, value: Any) -> Any:
+        if isinstance(value, dict) and not (value and value.keys() <= {"min", "max"}):
+            raise ValueError("give `min`, `max` or both, or a list of values")
+        return value
+
+    @model_validator(mode="after")
+    def _feasible(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` must not be greater than `max`")
+        return self
+
+
 class Filters(Section):
+    keep: dict[str, Bounds | Cells] = Field(
+        {}, description="Column: the values, or the `min` and `max`, of the rows to keep."
+    )
     min_rating: FiniteFloat | None = Field(None, description="Drop events with a lower rating.")
     since: Moment | None = Field(None, description="Drop events before this time.")
     until: Moment | None = Field(None, description="Drop events at or after this time.")
@@ -214,8 +259,9 @@ class DataConfig(Text):
     )
     columns: Columns = Columns()
     time_format: Annotated[str, AfterValidator(_time_format)] | None = Field(
-        None, description="A unit (s, ms, us, ns) or a strptime pattern. Default: recognised."
+        None, description="s, ms, us, ns, days, spreadsheet or a strptime pattern. Default: recognised."
     )
+    missing_ids: Annotated[MissingIds, BeforeValidator(_for_both_roles)] = MissingIds()
     items: Annotated[SideTable | None, _short_for("source")] = Field(None, description="Item features.")
     users: Annotated[SideTable | None, _short_for("source")] = Field(None, description="User features.")
     filters: Filters = Filters()
@@ -281,10 +327,10 @@ class DataConfig(Text):
         clean = {key: without_logins(location) for key, location in self.locations().items()}
         return self.relocated(clean).model_dump(mode="json")
 
-    def relocated(self, locations: dict[str, str]) -> Self:
-        """A copy in which some of `locations()` are replaced."""
+    def relocated(self, settings: dict[str, Any]) -> Self:
+        """A copy in which some of `locations()`, or any other dotted keys, are replaced."""
         values = self.model_dump()
-        for key, location in locations.items():
+        for key, value in settings.items():
             section, _, name = key.rpartition(".")
-            (values[section] if section else values)[name] = location
+            (values[section] if section else values)[name] = value
         return self.model_validate(values)

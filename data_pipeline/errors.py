@@ -1,11 +1,24 @@
 """What goes wrong with users' data, in words that they can act on."""
 
 import difflib
+import json
 from collections.abc import Iterable
+from typing import Any
 
 
 class DataError(Exception):
     """Bad input. The message gives the place, the value and the remedy."""
+
+
+class Unsettled(DataError):
+    """Input that would be misread without certain settings, given by their dotted keys under `data`."""
+
+    def __init__(self, problem: str, settings: dict[str, Any], otherwise: str = "") -> None:
+        super().__init__(problem, settings, otherwise)
+        self.problem, self.settings, self.otherwise = problem, settings, otherwise
+
+    def __str__(self) -> str:
+        return f"{self.problem} Set {assignments(self.settings)}. {self.otherwise}".strip()
 
 
 class BadRow(Exception):
@@ -26,6 +39,12 @@ def shown(value: object) -> str:
 def listed(names: Iterable[object], most: int = 20) -> str:
     texts = [shown(name) for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def assignments(settings: dict[str, Any]) -> str:
+    return ", and ".join(
+        f"data.{key} to {json.dumps(to, ensure_ascii=False)}" for key, to in settings.items()
+    )
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:

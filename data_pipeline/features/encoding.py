@@ -14,7 +14,7 @@ from data_pipeline.config import FeatureKind
 from data_pipeline.dataset import Feature, Numbers, Tokens
 from data_pipeline.errors import BadRow, DataError, shown
 from data_pipeline.readers.columns import matching
-from data_pipeline.readers.values import as_mask, as_numbers, as_text, refuse
+from data_pipeline.readers.values import as_mask, as_numbers, as_text, is_list, refuse
 
 MOST_TOKENS = 100_000
 MOST_DEVIATIONS = 5.0
@@ -71,7 +71,7 @@ def parse(values: pa.Array, name: str, kind: FeatureKind, separator: str | None 
     if kind in ("category", "text"):
         text = _labels(values, name)
         return pc.if_else(pc.equal(text, ""), None, text)
-    if not is_list(values):
+    if not is_list(values.type):
         values = _split(as_text(values, name), separator, r"[\s,;|]+" if kind == "vector" else TAG_GAP)
     rows, cells = pc.list_parent_indices(values).to_numpy(), values.flatten()
     if kind == "tags" or not pa.types.is_floating(cells.type):
@@ -100,10 +100,6 @@ def encode_rows(encoders: Sequence[FeatureEncoder], rows: pa.Table) -> tuple[Fea
         except BadRow as fault:
             raise DataError(f"Row {fault.position + 1}: {fault.problem}") from None
     return tuple(features)
-
-
-def is_list(values: pa.Array) -> bool:
-    return isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
 
 
 def _labels(values: pa.Array, name: str) -> pa.Array:
@@ -143,7 +139,7 @@ def _tokens(values: pa.Array, kind: FeatureKind) -> tuple[NDArray[np.int64], pa.
 
 def _matrix(values: pa.Array, width: int, name: str) -> NDArray[np.float64]:
     """NaN where missing."""
-    if not is_list(values):
+    if not is_list(values.type):
         return values.to_numpy(zero_copy_only=False)[:, None]
     check_width(values, width, name)
     matrix = np.full((len(values), width), np.nan)

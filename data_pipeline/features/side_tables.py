@@ -14,7 +14,7 @@ from data_pipeline.readers import blocks, columns
 from data_pipeline.readers.ids import as_ids
 from data_pipeline.readers.sniffing import open_table
 from data_pipeline.readers.table import Table
-from data_pipeline.readers.values import MISSING_NUMBERS, NUMBER, UNIT, as_text
+from data_pipeline.readers.values import MISSING_NUMBERS, NUMBER, UNIT, as_text, is_list
 from data_pipeline.sources.files import File
 
 Columns = dict[str, pa.Array]
@@ -25,7 +25,7 @@ ATOMIC_KINDS = {
     "float": FeatureConfig(kind="number"),
     "float_seq": FeatureConfig(kind="vector"),
 }
-AMOUNT = rf"^[+-]?({UNIT})?\d{{1,3}}([., ']?\d{{3}})*([.,]\d+)?({UNIT})?$"
+AMOUNT = rf"^[+-]?({UNIT})?\d{{1,3}}([.,'’\p{{Zs}}]?\d{{3}})*([.,]\d+)?({UNIT})?$"
 JUDGED_ROWS = 10_000
 
 
@@ -90,9 +90,7 @@ def read_side(source: SideSource, role: str, log_column: str) -> Side:
         elif config.features is None:
             judged = {name: _judge(cells[name], name, name == title and role == "item") for name in others}
             kinds = {name: kind for name, kind in judged.items() if kind}
-        values = {
-            name: encoding.parse(cells[name], name, it.kind, it.separator) for name, it in kinds.items()
-        }
+        values = {name: _parsed(cells[name], name, kind, key) for name, kind in kinds.items()}
         for name, vectors in values.items():
             if kinds[name].kind == "vector" and len(present := vectors.drop_null()):
                 encoding.check_width(vectors, pc.mode(pc.list_value_length(present))[0]["mode"].as_py(), name)
@@ -101,6 +99,14 @@ def read_side(source: SideSource, role: str, log_column: str) -> Side:
         raise locate(fault) from None
     unused = [] if source.derive else [name for name in others if name not in kinds]
     return Side(first.file.label, id_name, title, ids, titles, values, kinds, unused)
+
+
+def _parsed(cells: pa.Array, name: str, config: FeatureConfig, key: str) -> pa.Array:
+    try:
+        return encoding.parse(cells, name, config.kind, config.separator)
+    except BadRow as fault:
+        remedy = f"Mend the row, or set {key}.features to give the column another kind or leave it out."
+        raise BadRow(fault.position, f"{fault.problem} {remedy}") from None
 
 
 def _read(tables: list[Table], names: list[str], key: str) -> tuple[Columns, Callable[[BadRow], DataError]]:
@@ -127,7 +133,7 @@ def _read(tables: list[Table], names: list[str], key: str) -> tuple[Columns, Cal
     for name, arrays in parts.items():
         if len({values.type for values in arrays}) > 1:
             parts[name] = [
-                values.cast(pa.list_(pa.string())) if encoding.is_list(values) else as_text(values, name)
+                values.cast(pa.list_(pa.string())) if is_list(values.type) else as_text(values, name)
                 for values in arrays
             ]
     return {name: pa.concat_arrays(arrays) for name, arrays in parts.items()}, locate
@@ -152,7 +158,7 @@ def _judge(values: pa.Array, name: str, is_title: bool) -> FeatureConfig | None:
 
 
 def _kind(values: pa.Array, name: str, is_title: bool) -> FeatureKind | None:
-    if encoding.is_list(values):
+    if is_list(values.type) and not pa.types.is_nested(values.type.value_type):
         return "vector" if pa.types.is_floating(values.type.value_type) else "tags"
     row_number = name.startswith(("Unnamed: ", "__index_level_"))  # as pandas writes it
     if row_number or pa.types.is_nested(values.type) or pa.types.is_temporal(values.type):

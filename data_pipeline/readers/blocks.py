@@ -3,17 +3,23 @@
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import partial, reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from data_pipeline import limits
 from data_pipeline.errors import BadRow, DataError, shown
 from data_pipeline.readers.parsers import parse_delimited, parse_json_lines
 from data_pipeline.readers.table import Chunk, Extent, Piece, Table
+from data_pipeline.readers.values import as_text, is_list
+
+HEAD_BYTES = 1 << 16
 
 
 def pieces(table: Table, block: int) -> list[Piece]:
@@ -33,8 +39,17 @@ def pieces(table: Table, block: int) -> list[Piece]:
 
 def chunks(piece: Piece, names: Sequence[str], block: int, extent: Extent) -> Iterator[Chunk]:
     """The named columns. Keeps `extent` up to date, and raises BadRow with a line within the piece."""
+    folders = {name: value for name, value in piece.table.folders.items() if name in names}
+    stored = [name for name in dict.fromkeys(names) if name not in folders] or list(piece.table.names[:1])
+    for chunk in _stored(piece, stored, block, extent):
+        chunk.columns.update(
+            {name: pa.repeat(to, len(chunk.columns[stored[0]])) for name, to in folders.items()}
+        )
+        yield chunk
+
+
+def _stored(piece: Piece, names: list[str], block: int, extent: Extent) -> Iterator[Chunk]:
     table = piece.table
-    names = list(dict.fromkeys(names))
     if table.format == "parquet":
         yield from _parquet(piece, names, block, extent)
         return
@@ -58,6 +73,18 @@ def whole(table: Table, names: Sequence[str], block: int = 1 << 24) -> Iterator[
         raise table.error(fault) from None
 
 
+def head(table: Table) -> dict[str, pa.Array]:
+    """The filled cells in the first rows of each plain column, as text. Faults are left to the scan."""
+    sample = {}
+    with suppress(BadRow, DataError):
+        for chunk in islice(chunks(Piece(table), [*table.names, *table.folders], HEAD_BYTES, Extent()), 1):
+            for name, values in chunk.columns.items():
+                if not pa.types.is_nested(values.type):
+                    text = as_text(values, name)
+                    sample[name] = text.filter(pc.not_equal(text, ""))
+    return {name: text for name, text in sample.items() if len(text)}
+
+
 def _shifted(line: Callable[[int], int], first: int, row: int) -> int:
     return first + line(row)
 
@@ -67,12 +94,25 @@ def _parquet(piece: Piece, names: list[str], block: int, extent: Extent) -> Iter
     extent.start, extent.stop = piece.start, piece.stop or 0
     with piece.table.file.open() as raw:
         try:
-            file = pq.ParquetFile(raw)
-            for batch in file.iter_batches(max(1, block // 16), groups, names, use_threads=False):
-                yield Chunk({name: batch[name] for name in names}, partial(_shifted, int, extent.lines))
+            # For a few rows, whole columns are not fetched ahead.
+            options = {"pre_buffer": False, "buffer_size": HEAD_BYTES} if block <= HEAD_BYTES else {}
+            # Spark's INT96 times would wrap around in nanoseconds: the year 9999 would be 1816.
+            file = pq.ParquetFile(raw, coerce_int96_timestamp_unit="us", **options)
+            paths = {name: name.split(".") if name in piece.table.fields else [name] for name in names}
+            stored = list(dict.fromkeys(top for top, *_ in paths.values()))
+            for batch in file.iter_batches(max(1, block // 16), groups, stored, use_threads=False):
+                columns = {name: reduce(_field, keys, batch[top]) for name, (top, *keys) in paths.items()}
+                yield Chunk(columns, partial(_shifted, int, extent.lines))
                 extent.lines += len(batch)
         except pa.ArrowException as error:
             raise DataError(f"{piece.table.file.label} is damaged: {error}") from None
+
+
+def _field(values: pa.Array, key: str) -> pa.Array:
+    if not is_list(values.type):
+        return pc.struct_field(values, key)
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    return pa.ListArray.from_arrays(np.cumsum(np.r_[0, lengths]), _field(values.flatten(), key))
 
 
 def _range(piece: Piece, block: int, extent: Extent) -> Iterator[bytes]:

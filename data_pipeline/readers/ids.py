@@ -4,21 +4,54 @@ Ids are text. But most logs use plain whole numbers, for which a table lookup is
 hashing, so those stay integers for as long as all the ids that they meet are integers too.
 """
 
+import ast
+import json
+from contextlib import suppress
+from decimal import Decimal
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data_pipeline import limits
-from data_pipeline.readers.values import as_mask, as_text, refuse
+from data_pipeline.errors import BadRow, shown
+from data_pipeline.readers.values import as_mask, as_text, is_list, refuse
 
 Encoded = tuple[pa.Array, NDArray[np.int32]]
 
 SPARSEST = 16  # entries of a lookup table for each value that is looked up
+MARKERS = (
+    "NULL",
+    "null",
+    "Null",
+    "(null)",
+    r"\N",
+    "NaN",
+    "<NA>",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "undefined",
+    "-",
+    "?",
+)
+"""What databases, spreadsheets and programs write for a missing value."""
+_ENTRY = r"""\s*(-?\d+(\.\d+)?|"(\\.|[^"\\])*"|'(\\.|[^'\\])*'|null|None)\s*"""
+LIST = rf"^\[(\s*|{_ENTRY}(,{_ENTRY})*)\]$"
+OBJECT = r"""^\[*\s*\{\s*(["'].*:|\})|^\[\s*\[.*\]\s*\]$"""
+
+
+class Listed(BadRow):
+    """A cell holds a list of ids."""
 
 
 def as_ids(values: pa.Array, name: str) -> Encoded:
     """Ids (which may repeat, and are empty where missing), and each row's position among them."""
+    several = ", a list and not one id. Only the item can be a list: check data.columns."
+    if is_list(values.type):
+        raise Listed(0, f"{shown(name)} is {values.type}{several}")
+    decimals = pa.types.is_decimal(values.type) and values.type.scale > 0
     if pa.types.is_floating(values.type):
         exact = 2.0**53 if values.type == pa.float64() else 2.0**24
         problem = ", too large a float to be exact. Export ids as text or integers."
@@ -27,16 +60,55 @@ def as_ids(values: pa.Array, name: str) -> Encoded:
         values = as_text(values, name)
     encoded = values.dictionary_encode(null_encoding="encode")
     ids, codes = as_text(encoded.dictionary, name), encoded.indices.to_numpy()
+    if decimals:
+        ids = pc.replace_substring_regex(ids, r"^(0)E-\d+$|\.0+$", r"\1")
     if pc.any(pc.ends_with(ids, ".0")).as_py():
         ids = pc.replace_substring_regex(ids, r"^(0|-?[1-9]\d*)\.0$", r"\1")
     if pc.any(pc.match_substring(ids, "+")).as_py():
+        ids = _without_exponents(ids)
         rounded = as_mask(pc.match_substring_regex(ids, r"^\d(\.\d+)?[eE]\+\d\d$"))
         refuse(rounded[codes], values, name, ", as spreadsheets round long ids. Export the column as text.")
+    if pc.any(pc.or_(pc.starts_with(ids, "["), pc.starts_with(ids, "{"))).as_py():
+        problem = ", which is nested, and no id. Name the id's field in data.columns, as in `item.id`."
+        refuse(as_mask(pc.match_substring_regex(ids, OBJECT))[codes], values, name, problem)
+        if (lists := as_mask(pc.match_substring_regex(ids, LIST))[codes]).any():
+            row = int(lists.argmax())
+            raise Listed(row, f"{shown(name)} is {shown(values[row])}{several}")
     if (long := as_mask(pc.greater(pc.binary_length(ids), limits.ID_BYTES))).any():
         refuse(
             long[codes], values, name, f", which is over the limit of {limits.ID_BYTES:,} bytes for an id."
         )
     return ids, codes
+
+
+def _without_exponents(ids: pa.Array) -> pa.Array:
+    """R writes 100000 as 1e+05, but only where that is exact and shorter. Six digits are a rounding."""
+    short = as_mask(pc.match_substring_regex(ids, r"^[1-9](\.\d{1,4})?e\+(0[5-9]|1[0-4])$"))
+    written = [max(f"{Decimal(id):f}", id, key=len) for id in ids.filter(short).to_pylist()]
+    return pc.replace_with_mask(ids, pa.array(short), pa.array(written, pa.string()))
+
+
+def unlisted(values: pa.Array, name: str) -> tuple[pa.Array, NDArray[np.int64]]:
+    """Each entry of each list, and its row. An empty list gives a missing id, so that it is counted."""
+    if not is_list(values.type):
+        text = as_text(values, name)
+        lists = as_mask(pc.match_substring_regex(text, LIST))
+        cells = [
+            _entries(cell) if listed else [cell] for cell, listed in zip(text.to_pylist(), lists, strict=True)
+        ]
+        values = pa.array(cells, pa.list_(pa.string()))
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    rows = np.repeat(np.arange(len(values)), np.maximum(lengths, 1))
+    filled = lengths[rows] > 0
+    return values.flatten().take(pa.array(np.cumsum(filled) - 1, mask=~filled)), rows
+
+
+def _entries(cell: str) -> list[str | None]:
+    """Of a list as JSON or Python writes it."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return [None if entry is None else str(entry) for entry in parse(cell)]
+    return [cell]
 
 
 def as_compact_ids(values: pa.Array, name: str) -> Encoded:
@@ -64,7 +136,7 @@ def as_hashes(values: pa.Array, name: str) -> NDArray[np.int64]:
 
     ids, codes = as_ids(values, name)
     hashes = hash_array(ids.to_numpy(zero_copy_only=False), categorize=False).view(np.int64)
-    return np.where(as_mask(pc.equal(ids, "")), 0, hashes)[codes]
+    return np.where(as_mask(pc.is_in(ids, pa.array(["", "NA", "nan", "None", *MARKERS]))), 0, hashes)[codes]
 
 
 def joined(lists: list[pa.Array]) -> pa.Array:

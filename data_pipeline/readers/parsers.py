@@ -127,8 +127,17 @@ def parse_json_lines(data: bytes, table: Table, names: list[str]) -> Chunk:
         except pa.ArrowInvalid:
             pass  # A column changes its type, or a line is broken. Python reads the one and names the other.
     found = [row for _, row in json_rows(data, parse_int=str, parse_float=str, parse_constant=lambda _: None)]
-    columns = {name: pa.array([_as_text(row.get(name)) for row in found], pa.string()) for name in names}
+    columns = {name: pa.array([_as_text(_cell(row, name)) for row in found], pa.string()) for name in names}
     return _bounded(Chunk(columns, line))
+
+
+def _cell(value: Any, path: str) -> Any:
+    if isinstance(value, list):
+        return [_cell(entry, path) for entry in value]
+    if not isinstance(value, dict):
+        return None
+    key, _, rest = path.partition(".")
+    return value.get(path) if path in value or not rest else _cell(value.get(key), rest)
 
 
 def _as_text(value: Any) -> str | None:

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +16,7 @@ from data_pipeline.errors import BadRow, DataError
 from data_pipeline.readers.blocks import decoded, wrong_encoding
 from data_pipeline.readers.parsers import json_rows, rows, unpadded
 from data_pipeline.readers.table import Table
+from data_pipeline.readers.values import is_list
 from data_pipeline.sources.files import File
 
 ATOMIC = (".inter", ".item", ".user")
@@ -103,20 +105,38 @@ def _separator(sample: str) -> str:
 def _parquet(file: File, key: str) -> Table:
     with file.open() as raw:
         try:
-            return Table(file, "parquet", tuple(pq.ParquetFile(raw).schema_arrow.names), key)
+            schema = pq.ParquetFile(raw).schema_arrow
         except pa.ArrowException as error:
             raise DataError(f"{file.label} is not a complete Parquet file: {error}") from None
+    fields = [path for column in schema for path in _fields(column.name, column.type)]
+    return Table(file, "parquet", tuple(schema.names), key, fields=tuple(fields))
+
+
+def _fields(name: str, value: Any) -> Iterator[str]:
+    """The paths into a JSON value or an Arrow type. They lead through lists."""
+    inner: Any = ()
+    if isinstance(value, list) or (isinstance(value, pa.DataType) and is_list(value)):
+        for entry in value if isinstance(value, list) else [value.value_type]:
+            yield from _fields(name, entry)
+    elif isinstance(value, dict | pa.StructType):
+        inner = value.items() if isinstance(value, dict) else [(each.name, each.type) for each in value]
+    for key, each in inner:
+        yield f"{name}.{key}"
+        yield from _fields(f"{name}.{key}", each)
 
 
 def _json_lines(table: Table, sample: str) -> Table:
     seen: dict[str, set[type]] = {}
+    fields: dict[str, None] = {}
     try:
         for _, row in json_rows(sample.encode()):
             for name, value in row.items():
                 seen.setdefault(name, set()).update(() if value is None else [type(value)])
+                fields |= dict.fromkeys(_fields(name, value))
     except BadRow as fault:
         raise table.error(fault) from None
     only = {name: next(iter(kinds)) for name, kinds in seen.items() if len(kinds) == 1}
     types = {name: JSON_TYPES[kind] for name, kind in only.items() if kind in JSON_TYPES}
     # A key may hold half of a surrogate pair, which no other format can store.
-    return replace(table, names=tuple(name for name in seen if name.isprintable()), types=types)
+    names, paths = (tuple(filter(str.isprintable, each)) for each in (seen, fields))
+    return replace(table, names=names, types=types, fields=paths)

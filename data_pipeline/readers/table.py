@@ -1,8 +1,11 @@
 """A file seen as a table, and the pieces in which it is read."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -26,6 +29,17 @@ class Table:
     """Lines above the first row of data."""
     types: dict[str, pa.DataType] = field(default_factory=dict)
     """For JSON Lines: the columns whose first values all have one type."""
+    fields: tuple[str, ...] = ()
+    """Paths into columns of objects, such as `item.id`."""
+
+    @cached_property
+    def folders(self) -> dict[str, str]:
+        """The columns that Hive, Spark and pyarrow keep in the names of folders, such as day=2024-01-31."""
+        return {
+            unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", self.file.path)
+            if unquote(name) not in self.names
+        }
 
     def error(self, fault: BadRow) -> DataError:
         unit = "row" if self.format == "parquet" else "line"

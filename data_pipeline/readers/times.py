@@ -54,7 +54,7 @@ def as_times(values: pa.Array, name: str, pattern: str | None) -> Times:
         try:
             return Times({CERTAIN: _nanoseconds(values.cast(pa.timestamp("ns")))})
         except pa.ArrowInvalid:
-            pass  # out of range: read as text, which finds the row
+            values = as_text(values, name)  # out of range: as text, the row is found
     if pattern is None or pattern in UNITS:
         try:
             if pa.types.is_string(values.type):

@@ -25,6 +25,14 @@ def as_mask(flags: pa.Array) -> NDArray[np.bool_]:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def mostly(text: pa.Array, pattern: str) -> bool:
+    return bool(as_mask(pc.match_substring_regex(text, pattern)).sum() > len(text) / 2)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
 def as_text(values: pa.Array, name: str) -> pa.Array:
     """Trimmed text in one Unicode form, empty where missing."""
     if pa.types.is_floating(values.type):

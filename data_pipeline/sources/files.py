@@ -11,7 +11,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -38,6 +39,8 @@ class File:
     size: int
     stamp: str
     """Changes when the content may have."""
+    hidden: bool = False
+    archived: bool = False
 
     @property
     def compression(self) -> str | None:
@@ -81,19 +84,24 @@ def find(key: str, location: str) -> list[File]:
     locations.check_exists(key, location)
     if location.startswith(("http://", "https://")):
         return [_fetch(key, location)]
-    if locations.is_url(location):
-        files = _list_remote(key, location)
-    else:
-        files = [file for match in locations.local_matches(location) for file in _list_local(match)]
+    files = [file for file in _list(key, location) if not file.hidden]
     if not files:
         raise DataError(f"data.{key} is {without_logins(location)!r}, which holds no files.")
     return _in_order(files)
 
 
+def find_hidden(key: str, location: str) -> list[File]:
+    """What `find` passes over. It is kept apart, so that a change to it prepares nothing anew."""
+    if location.startswith(("http://", "https://")):
+        return []
+    return _in_order([file for file in _list(key, location) if file.hidden])
+
+
 def named_copy(name: str) -> list[File]:
     """The files of a named data set's folder, or its archive. Empty if there is neither."""
     for entry in (name, *(["ml-10M100K"] if name == "ml-10m" else []), f"{name}.zip"):
-        if files := _list_local(locations.named_folder() / entry):
+        path = locations.named_folder() / entry
+        if files := [file for file in _list_local(path, str(path)) if not file.hidden]:
             return _in_order(files)
     return []
 
@@ -125,21 +133,40 @@ def unpacked(files: list[File], scratch: Path) -> list[File]:
                 (extract_zip if file.suffix == ".zip" else extract_tar)(raw, folder, file.label)
         except (*DAMAGE, zipfile.BadZipFile, tarfile.TarError, RuntimeError) as error:
             raise DataError(f"{file.label} cannot be unpacked: {_cause(error)}. Is it complete?") from None
-        paths = [Path(member.path) for member in _in_order(_list_local(folder))]
-        result += [local_file(path, f"{file.label}/{path.relative_to(folder).as_posix()}") for path in paths]
+        members = _in_order(_list_local(folder, str(folder)))
+        if all(member.hidden for member in members):
+            raise DataError(f"{file.label} holds no files. Pack it again.")
+        for member in members:
+            label = file.label + member.path.removeprefix(folder.as_posix())
+            result.append(replace(member, label=label, archived=True))
     return result
 
 
-def _visible(relative: str) -> bool:
-    """Leaves out _SUCCESS, .DS_Store, __MACOSX and the like."""
-    return not any(part.startswith((".", "_")) for part in PurePosixPath(relative).parts)
+def _hidden(path: str, location: str) -> bool:
+    """As in Spark: _SUCCESS, _temporary/, .DS_Store and the like, unless the location spells them out."""
+    spelled = [part for part in PurePosixPath(location).parts if part.startswith((".", "_"))]
+    return any(
+        re.match(r"\.|_[^=]*$", part) and not any(part == own or fnmatchcase(part, own) for own in spelled)
+        for part in PurePosixPath(path).parts
+    )
 
 
-def _list_local(path: Path) -> list[File]:
-    if path.is_file():
-        return [local_file(path)]
-    inside = (found for found in path.rglob("*") if _visible(found.relative_to(path).as_posix()))
-    return [local_file(found) for found in inside if found.is_file()]
+def _list(key: str, location: str) -> list[File]:
+    if locations.is_url(location):
+        return _list_remote(key, location)
+    pattern = Path(location).expanduser().absolute().as_posix()
+    return [file for match in locations.local_matches(location) for file in _list_local(match, pattern)]
+
+
+def _list_local(path: Path, location: str) -> list[File]:
+    # A hidden file may be another program's, and be gone in a moment: nothing is asked about it.
+    return [
+        File(LocalFileSystem(), found.as_posix(), str(found), 0, "", hidden=True)
+        if _hidden(found.as_posix(), location)
+        else local_file(found)
+        for found in ([path] if path.is_file() else path.rglob("*"))
+        if found.is_file()
+    ]
 
 
 def _list_remote(key: str, url: str) -> list[File]:
@@ -148,13 +175,21 @@ def _list_remote(key: str, url: str) -> list[File]:
         fs.invalidate_cache()
         found: dict[str, dict[str, Any]] = {}
         for match, info in fs.glob(path, detail=True).items():
-            inside = fs.find(match, detail=True) if info["type"] == "directory" else {match: info}
-            found |= {name: info for name, info in inside.items() if _visible(name.removeprefix(match))}
+            found |= fs.find(match, detail=True) if info["type"] == "directory" else {match: info}
     except Exception as error:  # each file system has errors of its own
         raise DataError(f"data.{key}: {without_logins(url)} cannot be listed: {_cause(error)}.") from None
     return [
-        File(fs, name, without_logins(fs.unstrip_protocol(name)), info["size"], str(sorted(info.items())))
+        File(
+            fs,
+            name,
+            without_logins(fs.unstrip_protocol(name)),
+            info["size"],
+            str(sorted(info.items())),
+            _hidden(name, path),
+        )
         for name, info in found.items()
+        # Object stores have no folders, so tools leave empty objects in their place.
+        if info["type"] != "directory" and not name.endswith(("/", "_$folder$"))
     ]
 
 

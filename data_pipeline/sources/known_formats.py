@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_pipeline.config import DataConfig, SideTable, Text
-from data_pipeline.errors import DataError, listed
 from data_pipeline.features.side_tables import Columns, SideSource
 from data_pipeline.readers import columns
-from data_pipeline.readers.sniffing import SUFFIXES, open_table
+from data_pipeline.readers.sniffing import open_table
 from data_pipeline.readers.table import Table
 from data_pipeline.readers.values import as_text
 from data_pipeline.sources.files import File
+from data_pipeline.sources.selection import data_files
 
 RATINGS = ("user", "item", "rating", "time")
 GENRES_100K = (
@@ -84,35 +83,12 @@ def recognise(files: list[File], config: DataConfig) -> Layout:
     atomic = {
         suffix: [file for file in files if file.suffix == suffix] for suffix in (".inter", ".item", ".user")
     }
-    if len(atomic[".inter"]) > 1 and any(".train." in file.name for file in atomic[".inter"]):
-        raise DataError(
-            f"{config.public_source} is already split. Give the training file as data.source, and the other "
-            "two in data.split: {name: files, val: ..., test: ...}."
-        )
     if atomic[".inter"]:
         items, users = (
             side(found[0].name, None) if found else None for found in (atomic[".item"], atomic[".user"])
         )
         return Layout(atomic[".inter"], config, items, users)
-    return Layout(data_files(files), config)
-
-
-def data_files(files: list[File]) -> list[File]:
-    """Leaves out the notes that lie beside data, and Spark's and Hadoop's empty parts."""
-    if len(files) == 1:
-        return files
-    notes = ("readme", "license", "licence", "changelog")
-    found = [
-        file
-        for file in files
-        if not file.name.startswith(notes)
-        and file.suffix not in (".md", ".pdf", ".html", ".yaml", ".yml", ".py", ".ipynb", ".crc", ".png")
-        and (file.size or not file.name.startswith("part-"))
-    ]
-    if not found:
-        names = listed(PurePosixPath(file.path).name for file in files)
-        raise DataError(f"None of {names} is a table. Tables end in {', '.join(SUFFIXES)}.")
-    return found
+    return Layout(data_files(files, "source"), config)
 
 
 def open_events(file: File, text: Text, config: DataConfig) -> Table:

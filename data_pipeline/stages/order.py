@@ -146,7 +146,9 @@ def _originals(rows: Rows, config: DataConfig) -> Mask:
     user, item, part = rows["user"], rows["item"], rows["part"]
     first = _first_of(np.cumsum(np.r_[True, ~tied(rows)]), item)
     if config.columns.time is False and not config.columns.basket:
-        first[1:] &= (user[1:] != user[:-1]) | (item[1:] != item[:-1]) | (part[1:] != part[:-1])
+        listed = np.r_[False, tied(rows)] | np.r_[tied(rows), False]
+        other = (user[1:] != user[:-1]) | (item[1:] != item[:-1]) | (part[1:] != part[:-1])
+        first[1:] &= other | listed[1:] | listed[:-1]
     return first
 
 

@@ -12,15 +12,16 @@ import pyarrow as pa
 
 from data_pipeline.config import DataConfig, TimeSplit
 from data_pipeline.errors import DataError, shown
-from data_pipeline.features.side_tables import Side, SideSource, read_side
+from data_pipeline.features.side_tables import read_side
 from data_pipeline.features.writing import write_catalogue
 from data_pipeline.load import FORMAT_VERSION, PARTS, batches
 from data_pipeline.readers import times
-from data_pipeline.readers.table import Table
-from data_pipeline.sources import files, known_formats, synthetic
+from data_pipeline.readers.time_formats import moment
+from data_pipeline.sources import files
 from data_pipeline.stages.executor import DaskExecutor, executor
+from data_pipeline.stages.opening import open_sources
 from data_pipeline.stages.order import Overlap, order_bucket
-from data_pipeline.stages.scan import ScannedLog, event_columns, scan
+from data_pipeline.stages.scan import ScannedLog, scan
 from data_pipeline.stages.shuffle import Shuffled, Slice, shuffle
 from data_pipeline.stages.split import Census, Rules, count_before, count_bucket, write_bucket
 
@@ -44,19 +45,25 @@ def build(
 ) -> dict[str, Any]:
     """Write everything but the manifest into `folder`, and return the manifest."""
     with executor(config.scheduler, scratch) as dask:
-        tables, sides = open_sources(config, found, scratch, dask)
+        opened = open_sources(config, found, scratch, dask)
+        columns = {
+            role: all if all[1:] else all[0]
+            for role, all in opened.columns.roles[0].items()
+            if role != "keep"
+        }
+        sides = {role: read_side(side, role, str(columns[role])) for role, side in opened.sides.items()}
         # Small tasks stay in the processor's cache. But each block holds a slice of each bucket, and
         # lists its own ids, so both grow with the log.
-        total = sum(table.file.size for _, table in tables)
+        total = sum(table.file.size for table in opened.tables)
         block = sizes.block_bytes or _clamped(total // 16, 2 << 20, 16 << 20)
-        log = scan(tables, config, scratch, dask, block)
+        log = scan(opened, config, scratch, dask, block)
         if not log.spills:
             raise _nothing_left(config, log.rows, log.dropped)
         bucket = sizes.bucket_rows or _clamped(log.rows // 128, 1 << 17, 1 << 22)
-        shuffled = shuffle(log, _period(config, log), dask, bucket)
+        shuffled = shuffle(log, _period(config, log), config.missing_ids, dask, bucket)
         _check_dates(config, log, shuffled)
         buckets, repeats = _order(shuffled, config, scratch, dask)
-        rules, censuses = _filter(buckets, shuffled, config, log.unit, dask)
+        rules, censuses = _filter(buckets, shuffled, config, log, dask)
         dropped = sum((each.dropped for each in censuses), log.dropped + shuffled.dropped + repeats)
         if not any(len(each.users) for each in censuses):
             raise _nothing_left(config, log.rows, dropped, shuffled.span)
@@ -77,7 +84,6 @@ def build(
         for n, (paths, _) in enumerate(written):
             paths[number].rename(folder / part / f"part-{n:06}.parquet")
     baskets = sum(each for _, each in written) % 2**64
-    columns = event_columns(tables[0][1], config)
     tied = sum(each.tied_pairs for each in censuses)
     asked = np.sum([each.held_out_users for each in censuses], axis=0).tolist()
     return {
@@ -87,10 +93,14 @@ def build(
         "users": len(users),
         "items": len(trained),
         "items_without_training_events": int((~trained).sum()),
-        "files": len(tables),
+        "files": len(opened.tables),
+        "left_out": opened.left_out,
         "input_rows": log.rows,
         "rows": rows,
         "dropped": dict(sorted(dropped.items())),
+        "missing_ids": shuffled.missing,
+        "span": _span(config, log, shuffled.span) if "time" in columns else None,
+        "time_format": log.time_format.name,
         "equal_time_share": tied / sum(each.pairs for each in censuses),
         "split": config.split.name,
         "ordered": config.split.ordered,
@@ -104,57 +114,35 @@ def build(
     }
 
 
-def open_sources(
-    config: DataConfig, found: dict[str, list[files.File]], scratch: Path, dask: DaskExecutor
-) -> tuple[list[tuple[int, Table]], dict[str, Side]]:
-    """Each table of events with the number of its part, and the item and user tables."""
-    found = {key: files.unpacked(each, scratch) for key, each in found.items()}
-    if config.source == "synthetic":
-        layout = synthetic.generate(config, scratch)
-    else:
-        layout = known_formats.recognise(found["source"], config)
-    held_out = (found.get(f"split.{part}") for part in PARTS[1:])
-    parts = [layout.events, *(known_formats.data_files(each) if each else [] for each in held_out)]
-    jobs = [(file, layout.text, config) for part in parts for file in part]
-    numbers = [number for number, part in enumerate(parts) for _ in part]
-    tables = dask.map("Opening files", known_formats.open_events, jobs)
-    try:
-        names, *_ = (event_columns(table, config) for table in tables)
-    except DataError as error:
-        if len(layout.events) == 1:
-            raise
-        raise DataError(
-            f"{error} All {len(layout.events)} files of data.source are read as events. If some are not, "
-            "narrow it to a file or a glob."
-        ) from None
-    sides = {}
-    for role, own, source in (("item", config.items, layout.items), ("user", config.users, layout.users)):
-        if own:
-            source = SideSource(known_formats.data_files(found[f"{role}s.source"]), own)
-        if source:
-            sides[role] = read_side(source, role, names[role])
-    return list(zip(numbers, tables, strict=True)), sides
-
-
 def _period(config: DataConfig, log: ScannedLog) -> tuple[int, int] | None:
     since, until = config.filters.since, config.filters.until
     if since is None and until is None:
         return None
     return (
-        times.NEVER if since is None else times.moment(since, log.unit),
-        -(times.NEVER + 1) if until is None else times.moment(until, log.unit),
+        times.NEVER if since is None else moment(since, log.time_format, log.unit),
+        -(times.NEVER + 1) if until is None else moment(until, log.time_format, log.unit),
     )
 
 
+def _is_counter(config: DataConfig, log: ScannedLog, span: tuple[int, int]) -> bool:
+    """Step counters sort well as seconds, but are no dates."""
+    return bool(log.unit) and not config.time_format and span[1] < 10 * times.YEAR
+
+
+def _span(config: DataConfig, log: ScannedLog, span: tuple[int, int]) -> list[str] | list[float]:
+    if _is_counter(config, log, span):
+        return [time / times.UNITS[log.unit or "s"] for time in span]
+    return [times.spoken(time) for time in span]
+
+
 def _check_dates(config: DataConfig, log: ScannedLog, shuffled: Shuffled) -> None:
-    """Step counters, 20240131 and spreadsheet serials sort well as seconds, but are no dates."""
     moments = [config.filters.since, config.filters.until]
     moments += [config.split.val, config.split.test] if isinstance(config.split, TimeSplit) else []
-    dates = [moment for moment in moments if isinstance(moment, str)]
-    if dates and log.unit and not config.time_format and shuffled.span[1] < 10 * times.YEAR:
+    dates = [each for each in moments if isinstance(each, str)]
+    if dates and _is_counter(config, log, shuffled.span):
         raise DataError(
             f"The config has the date {dates[0]}, but the log's times are numbers that are not Unix times. "
-            "Give a number like theirs instead, or set data.time_format (for example to '%Y%m%d')."
+            "Give a number like theirs instead, or set data.time_format to their unit."
         )
 
 
@@ -189,7 +177,7 @@ def _order(
 
 
 def _filter(
-    buckets: list[Slice], shuffled: Shuffled, config: DataConfig, unit: str | None, dask: DaskExecutor
+    buckets: list[Slice], shuffled: Shuffled, config: DataConfig, log: ScannedLog, dask: DaskExecutor
 ) -> tuple[Rules, list[Census]]:
     """Remove rare users and items in turn, until all that remain have enough events."""
     rules = Rules(config, np.ones(len(shuffled.ids["item"]), np.bool_))
@@ -206,7 +194,7 @@ def _filter(
                 if isinstance(cut, float) and 0 < cut < 1 and shuffled.span[1] > times.UNITS["s"]:
                     cuts.append(_time_of(int(cut * counts.sum() + 1e-6), buckets, rules, shuffled.span, dask))
                 else:
-                    cuts.append(times.moment(cut, unit))
+                    cuts.append(moment(cut, log.time_format, log.unit))
             if cuts[0] >= cuts[1]:
                 raise DataError(
                     f"data.split.val falls at {times.spoken(cuts[0])}, and must be earlier than "

@@ -7,17 +7,22 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from data_pipeline import limits
-from data_pipeline.config import DataConfig
+from data_pipeline.config import Bounds, DataConfig
 from data_pipeline.errors import BadRow, DataError, shown
 from data_pipeline.readers import blocks
-from data_pipeline.readers.columns import choose
-from data_pipeline.readers.ids import as_compact_ids, as_hashes
-from data_pipeline.readers.table import Chunk, Extent, Piece, Table
-from data_pipeline.readers.times import CERTAIN, ORDERS, Times, as_times, check_units
-from data_pipeline.readers.values import as_mask, as_numbers, refuse
+from data_pipeline.readers.events import Roles
+from data_pipeline.readers.ids import Encoded, Listed, as_compact_ids, as_hashes, unlisted
+from data_pipeline.readers.table import Chunk, Extent, Piece
+from data_pipeline.readers.time_formats import TimeFormat, read_times
+from data_pipeline.readers.times import CERTAIN, ORDERS, Times, check_units
+from data_pipeline.readers.values import as_mask, as_numbers, as_text, refuse
 from data_pipeline.stages.executor import DaskExecutor, fresh
+from data_pipeline.stages.opening import Opened
+
+TRUTHS = {"true": ("yes", "1", "t"), "false": ("no", "0", "f")}  # YAML reads a bare yes as true
 
 
 @dataclass(frozen=True)
@@ -63,35 +68,19 @@ class ScannedLog:
     dropped: Counter[str]
     reading: str
     unit: str | None
+    time_format: TimeFormat
 
 
-def event_columns(table: Table, config: DataConfig) -> dict[str, str]:
-    """The name of the column for each role that is needed."""
-    roles = ["user", "item"]
-    roles += ["time"] if config.columns.time is not False else []
-    roles += ["rating"] if config.filters.min_rating is not None else []
-    roles += ["basket"] if config.columns.basket else []
-    names = {
-        role: choose(table, role, getattr(config.columns, role), f"data.columns.{role}") for role in roles
-    }
-    if names["user"] == names["item"]:
-        raise DataError(f"{names['user']!r} is both the user and the item column. Check data.columns.")
-    return names
-
-
-def scan(
-    tables: list[tuple[int, Table]], config: DataConfig, scratch: Path, dask: DaskExecutor, block: int
-) -> ScannedLog:
-    """`tables` pairs each table with the part that it belongs to, if the user has split the log."""
+def scan(opened: Opened, config: DataConfig, scratch: Path, dask: DaskExecutor, block: int) -> ScannedLog:
     jobs = [
-        (piece, event_columns(table, config), part, config, scratch, block)
-        for part, table in tables
+        (piece, roles, opened.columns.time_format, part, config, scratch, block)
+        for table, roles, part in zip(opened.tables, opened.columns.roles, opened.parts, strict=True)
         for piece in blocks.pieces(table, block)
     ]
     # A fault in the first rows of a long log should not wait for all the others to be read.
     first = dask.map("Reading", scan_piece, jobs[:1]) if len(jobs) > 32 else []
     if first and "error" in first[0].faults:
-        raise tables[0][1].error(first[0].faults["error"])
+        raise opened.tables[0].error(first[0].faults["error"])
     results = first + dask.map("Reading", scan_piece, jobs[len(first) :])
 
     total = Scanned()
@@ -122,7 +111,9 @@ def scan(
     if total.rows > limits.EVENTS:
         raise DataError(f"The log has {total.rows:,} rows. The limit is {limits.EVENTS:,}.")
     unit = check_units(total.units, config.public_source)
-    return ScannedLog(total.spills, total.rows, total.dropped, _order_of_dates(faults), unit)
+    return ScannedLog(
+        total.spills, total.rows, total.dropped, _order_of_dates(faults), unit, opened.columns.time_format
+    )
 
 
 def _order_of_dates(faults: dict[str, tuple[int, DataError]]) -> str:
@@ -139,13 +130,23 @@ def _order_of_dates(faults: dict[str, tuple[int, DataError]]) -> str:
 
 
 def scan_piece(
-    piece: Piece, names: dict[str, str], part: int, config: DataConfig, scratch: Path, block: int
+    piece: Piece, roles: Roles, format: TimeFormat, part: int, config: DataConfig, scratch: Path, block: int
 ) -> Scanned:
     result = Scanned()
     try:
-        for chunk in blocks.chunks(piece, list(names.values()), block, result.extent):
+        for chunk in blocks.chunks(
+            piece, [name for all in roles.values() for name in all], block, result.extent
+        ):
+            rows = None
             try:
-                _scan_chunk(chunk, names, config, Spill(fresh(scratch), part, 0, ()), result)
+                try:
+                    items = as_compact_ids(chunk.columns[roles["item"][0]], roles["item"][0])
+                except Listed:
+                    chunk, rows = _row_for_each_item(chunk, roles["item"][0])
+                    items = as_compact_ids(chunk.columns[roles["item"][0]], roles["item"][0])
+                _scan_chunk(
+                    chunk, items, rows, roles, format, config, Spill(fresh(scratch), part, 0, ()), result
+                )
             except BadRow as fault:
                 raise BadRow(chunk.line(fault.position), fault.problem) from None
     except BadRow as fault:
@@ -153,12 +154,45 @@ def scan_piece(
     return result
 
 
+def _row_for_each_item(chunk: Chunk, name: str) -> tuple[Chunk, NDArray[np.int64]]:
+    """For a chunk whose items are lists. Also returns the old row of each new one."""
+    items, rows = unlisted(chunk.columns[name], name)
+    columns = {other: values.take(rows) for other, values in chunk.columns.items() if other != name}
+    return Chunk(columns | {name: items}, lambda row: chunk.line(int(rows[row]))), rows
+
+
+def _passes(values: pa.Array, name: str, rule: Bounds | tuple[str, ...]) -> NDArray[np.bool_]:
+    if isinstance(rule, Bounds):
+        # A stored 3.7 in single precision falls short of a minimum of 3.7 in double.
+        kind = np.float32 if values.type == pa.float32() else np.float64
+        numbers = as_numbers(values, name)
+        low, high = -np.inf if rule.min is None else rule.min, np.inf if rule.max is None else rule.max
+        return (numbers >= kind(low)) & (numbers <= kind(high))
+
+    def folded(cells: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(pc.utf8_lower(as_text(cells, name)), r"^(-?\d+)\.0+$", r"\1")
+
+    encoded = as_text(values, name).dictionary_encode()
+    wanted = pa.array(
+        [*rule, *(alike for each in rule for alike in TRUTHS.get(each.lower(), ()))], pa.string()
+    )
+    return as_mask(pc.is_in(folded(encoded.dictionary), folded(wanted)))[encoded.indices.to_numpy()]
+
+
 def _scan_chunk(
-    chunk: Chunk, names: dict[str, str], config: DataConfig, spill: Spill, result: Scanned
+    chunk: Chunk,
+    items: Encoded,
+    rows: NDArray[np.int64] | None,
+    roles: Roles,
+    format: TimeFormat,
+    config: DataConfig,
+    spill: Spill,
+    result: Scanned,
 ) -> None:
+    names = {role: first for role, (first, *_) in roles.items()}
     ids, codes = {}, {}
-    for role in ("user", "item"):
-        ids[role], codes[role] = as_compact_ids(chunk.columns[names[role]], names[role])
+    ids["user"], codes["user"] = as_compact_ids(chunk.columns[names["user"]], names["user"])
+    ids["item"], codes["item"] = items
     kept = np.arange(len(codes["user"]), dtype=np.int32)
     size = len(kept)
     result.rows += size
@@ -168,39 +202,51 @@ def _scan_chunk(
             result.dropped[f"no {role}"] += int(missing.sum())
             kept = kept[~missing]
 
-    def column(role: str) -> pa.Array:
-        values = chunk.columns[names[role]]
-        return values if len(kept) == size else values.take(kept)
+    def column(name: str) -> pa.Array:
+        return chunk.columns[name] if len(kept) == size else chunk.columns[name].take(kept)
 
     try:
-        if "rating" in names:
-            ratings = as_numbers(column("rating"), names["rating"])
-            refuse(np.isnan(ratings), column("rating"), names["rating"], ", but min_rating needs a number.")
+        for name, (key, rule) in zip(roles.get("keep", []), config.filters.keep.items(), strict=True):
+            passes = _passes(column(name), name, rule)
+            result.dropped[f"filter on {key}"] += len(kept) - int(passes.sum())
+            kept = kept[passes]
+        if name := names.get("rating", ""):
+            ratings = as_numbers(column(name), name)
+            refuse(np.isnan(ratings), column(name), name, ", but min_rating needs a number.")
             # In single precision, or a stored 3.7 could fall short of a minimum of 3.7.
             low = ratings.astype(np.float32) < np.float32(config.filters.min_rating)
             result.dropped["rating below the minimum"] += int(low.sum())
             kept = kept[~low]
         if not len(kept):
             return
-        times = as_times(column("time"), names["time"], config.time_format) if "time" in names else Times({})
-        baskets = {"basket": as_hashes(column("basket"), names["basket"])} if "basket" in names else {}
+        times = (
+            read_times({name: column(name) for name in roles["time"]}, format)
+            if "time" in roles
+            else Times({})
+        )
+        extra = {"basket": as_hashes(column(names["basket"]), names["basket"])} if "basket" in names else {}
     except BadRow as fault:
         raise BadRow(int(kept[fault.position]), fault.problem) from None
     if times.readings:
         result.units.append(times.units or {})
-        result.forms.setdefault("date" if times.units is None else "number", shown(column("time")[0]))
+        result.forms.setdefault("date" if times.units is None else "number", shown(column(names["time"])[0]))
     for kind, found in {**times.misfits, "ambiguous": times.example}.items():
         if found and kind not in result.faults:
             result.faults[kind] = BadRow(chunk.line(int(kept[found.position])), found.problem)
 
+    if rows is not None and "time" not in roles:  # The items of a list all take the place of its first.
+        extra["place"] = np.searchsorted(rows[kept], rows[kept])
     if len(kept) < size:
         codes = {role: values[kept] for role, values in codes.items()}
     spill = replace(spill, rows=len(kept), readings=tuple(times.readings))
-    spill.save("rows", pa.table(codes | times.readings | baskets))
+    spill.save("rows", pa.table(codes | times.readings | extra))
     for role in ("user", "item"):
         spill.save(role, pa.table({"id": ids[role], "n": np.bincount(codes[role], minlength=len(ids[role]))}))
     result.spills.append(spill)
 
 
-def spilled_times(spill: Spill, rows: pa.Table, order: str) -> np.ndarray:
-    return rows[CERTAIN if CERTAIN in spill.readings else order].to_numpy()
+def spilled_times(spill: Spill, rows: pa.Table, order: str, first: int) -> np.ndarray:
+    """In a log without times, the rows' places. `first` is that of the spill's first row."""
+    if spill.readings:
+        return rows[CERTAIN if CERTAIN in spill.readings else order].to_numpy()
+    return first + (rows["place"].to_numpy() if "place" in rows.column_names else np.arange(spill.rows))

@@ -6,10 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from data_pipeline.config import MissingIds
+from data_pipeline.errors import DataError, listed
 from data_pipeline.readers.ids import distinct, id_order, joined, positions
+from data_pipeline.readers.times import LATEST
 from data_pipeline.stages.executor import DaskExecutor, fresh
+from data_pipeline.stages.missing import missing_ids
 from data_pipeline.stages.scan import ScannedLog, Spill, spilled_times
 
 Rows = dict[str, np.ndarray]
@@ -39,6 +44,17 @@ class Shuffled:
     dropped: Counter[str]
     span: tuple[int, int]
     """The first and last time, before the time filter."""
+    missing: dict[str, list[str]]
+    """The markers that stood for no user, and for no item."""
+
+
+@dataclass(frozen=True)
+class Scattered:
+    rows: Slice
+    edges: NDArray[np.int64]
+    """Where each bucket starts."""
+    span: tuple[int, int]
+    dropped: Counter[str]
 
 
 def take(rows: Rows, which: np.ndarray) -> Rows:
@@ -71,13 +87,19 @@ def gather(slices: list[Slice]) -> Rows:
 
 
 def shuffle(
-    log: ScannedLog, period: tuple[int, int] | None, dask: DaskExecutor, bucket_rows: int
+    log: ScannedLog, period: tuple[int, int] | None, markers: MissingIds, dask: DaskExecutor, bucket_rows: int
 ) -> Shuffled:
     """Keeps the events from the start of `period` until just before its end."""
     groups = [log.spills[start : start + FAN_IN] for start in range(0, len(log.spills), FAN_IN)]
-    users, items = _tally(groups, dask)
-    ids = {"user": users["id"].combine_chunks(), "item": items["id"].combine_chunks()}
-    counts = users["n"].to_numpy()
+    tallies, missing = dict(zip(ROLES, _tally(groups, dask), strict=True)), {}
+    for role, tally in tallies.items():
+        if found := missing_ids(tally, role, getattr(markers, role)):
+            if len(found) == len(tally):
+                raise DataError(f"Every {role} is one of {listed(found)}. Check data.missing_ids.")
+            missing[role] = found
+            tallies[role] = tally.filter(pc.invert(pc.is_in(tally["id"].cast(pa.string()), pa.array(found))))
+    ids = {role: tally["id"].combine_chunks() for role, tally in tallies.items()}
+    counts = tallies["user"]["n"].to_numpy()
     _, bucket_of = np.unique((np.cumsum(counts) - counts) // bucket_rows, return_inverse=True)
     bucket_of = bucket_of.astype(np.min_scalar_type(bucket_of[-1]))  # NumPy sorts small integers by radix
     firsts = np.cumsum([0] + [sum(spill.rows for spill in group) for group in groups])
@@ -85,25 +107,26 @@ def shuffle(
     shared = Spill(log.spills[0].stem.with_name("all"), 0, 0, ())
     shared.save("user", pa.table({"id": ids["user"], "bucket": bucket_of}))
     shared.save("item", pa.table({"id": ids["item"]}))
-    jobs = [(group, shared, log.reading, int(firsts[n]), period) for n, group in enumerate(groups)]
+    jobs = [
+        (group, shared, log.reading, int(firsts[n]), period, list(missing)) for n, group in enumerate(groups)
+    ]
     results = [result for group in dask.map("Grouping by user", scatter, jobs) for result in group]
     for spill in log.spills:
         spill.path("rows").unlink()
     buckets = [
         [
-            replace(whole, start=int(edges[bucket]), stop=int(edges[bucket + 1]))
-            for whole, edges, _ in results
-            if edges[bucket] < edges[bucket + 1]
+            replace(each.rows, start=int(each.edges[bucket]), stop=int(each.edges[bucket + 1]))
+            for each in results
+            if each.edges[bucket] < each.edges[bucket + 1]
         ]
         for bucket in range(int(bucket_of[-1]) + 1)
     ]
-    outside = int(firsts[-1] - sum(edges[-1] for _, edges, _ in results))
-    span = min(span[0] for *_, span in results), max(span[1] for *_, span in results)
     return Shuffled(
         {role: own.cast(pa.string()) for role, own in ids.items()},
         [slices for slices in buckets if slices],
-        +Counter({"outside the time range": outside}),
-        span,
+        sum((each.dropped for each in results), Counter()),
+        (min(each.span[0] for each in results), max(each.span[1] for each in results)),
+        missing,
     )
 
 
@@ -128,9 +151,14 @@ def merge_ids(group: list[Spill]) -> Spill:
 
 
 def scatter(
-    group: list[Spill], shared: Spill, reading: str, first: int, period: tuple[int, int] | None
-) -> list[tuple[Slice, NDArray[np.int64], tuple[int, int]]]:
-    """For each spill: its new file, where each bucket starts in that, and its first and last time."""
+    group: list[Spill],
+    shared: Spill,
+    reading: str,
+    first: int,
+    period: tuple[int, int] | None,
+    marked: list[str],
+) -> list[Scattered]:
+    """Sorts each spill by bucket. In the `marked` roles, some ids are markers and have no number."""
     numbers = {}
     for role in ROLES:
         own = [spill.load(role)["id"].combine_chunks() for spill in group]
@@ -141,19 +169,23 @@ def scatter(
     for number, spill in enumerate(group):
         table = spill.load("rows")
         rows = {role: numbers[role][number].take(table[role].to_numpy()) for role in ROLES}
-        rows["time"] = (
-            spilled_times(spill, table, reading) if spill.readings else np.arange(spill.rows) + first
-        )
+        rows["time"] = spilled_times(spill, table, reading, first)
         if "basket" in table.column_names:
             rows["basket"] = table["basket"].to_numpy()
         first += spill.rows
-        span = int(rows["time"].min()), int(rows["time"].max())
+        dropped: Counter[str] = Counter()
+        for role in marked:
+            dropped[f"no {role}"] = int((rows[role] < 0).sum())
+            rows = take(rows, rows[role] >= 0)
+        span = int(rows["time"].min(initial=LATEST)), int(rows["time"].max(initial=-LATEST))
         if period:
-            rows = take(rows, (rows["time"] >= period[0]) & (rows["time"] < period[1]))
+            inside = (rows["time"] >= period[0]) & (rows["time"] < period[1])
+            dropped["outside the time range"] = len(inside) - int(inside.sum())
+            rows = take(rows, inside)
         bucket = bucket_of.take(rows["user"])
         if (bucket[1:] < bucket[:-1]).any():
             rows = take(rows, np.argsort(bucket, kind="stable"))
         edges = np.cumsum(np.r_[0, np.bincount(bucket, minlength=int(bucket_of[-1]) + 1)])
         whole = save(rows | {"part": np.full(len(bucket), spill.part, np.int8)}, spill.stem.parent)
-        results.append((whole, edges, span))
+        results.append(Scattered(whole, edges, span, dropped))
     return results

@@ -10,9 +10,10 @@ import yaml
 
 from data_pipeline.atomic import write_atomically
 from data_pipeline.config import DataConfig
-from data_pipeline.errors import DataError
+from data_pipeline.errors import DataError, Unsettled, assignments
 from data_pipeline.load import load_manifest
 from data_pipeline.prepare import prepare
+from data_pipeline.proposals import Proposal, propose
 from data_pipeline.sources.locations import is_url, without_logins
 from data_pipeline.summary import describe
 from orchestrator.config import load_config
@@ -20,6 +21,12 @@ from orchestrator.config.document import read_document, studies
 from orchestrator.errors import UserError
 
 STUDY = "best"
+SPLITS = {
+    "last": "each user's last basket (or event) is for testing, and the one before for validation",
+    "time": "the same cut-offs for all users, as shares of the events or as dates",
+    "random": "shares of each user's baskets, drawn at random",
+    "files": "the source is for training; `val` is a file, or a share to take from it",
+}
 TABLE_NAMES = {
     "items": ("items", "products", "movies", "articles", "books", "tracks", "songs", "catalog", "catalogue"),
     "users": ("users", "customers", "members"),
@@ -43,6 +50,7 @@ def write_starter(
     recipe: dict[str, Any] = {key: study[key] for key in ("defaults", "variants") if key in study}
     data = load_config({"name": name, "data": {"source": source, **tables}, **recipe}, overrides).data
     try:
+        data, proposals = _with_proposals(data, overrides)
         manifest = load_manifest(prepare(data))
     except DataError as error:
         if key := re.findall(r"(?:[Ss]et|in|Check) (data\.[\w.]*\w)", str(error)):
@@ -74,14 +82,30 @@ def write_starter(
         write_atomically(path, "\n".join(lines).encode())
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror}. Name another with --output.") from None
+    read = {"item": [feature["name"] for feature in manifest["features"]["item"]], "user": ()}
     return [
-        "Columns: "
-        + ", ".join(f"{role} is {column!r}" for role, column in manifest["columns"].items())
-        + ".",
-        *describe(manifest),
+        *(f"{each.reason} So the config sets {assignments(each.settings)}." for each in proposals),
+        *describe(manifest, read),
         *(f"To use {table.name} too, uncomment `{key}` in the config." for key, table in nearby.items()),
         f"Wrote {path}. Next: pinsweep sweep {shlex.quote(str(path))}",
     ]
+
+
+def _with_proposals(data: DataConfig, overrides: list[str]) -> tuple[DataConfig, list[Proposal]]:
+    """Adds the settings that the log calls for, except where `--set` has spoken."""
+    given = {option.partition("=")[0].strip().removeprefix("data.") for option in overrides}
+    taken: list[Proposal] = []
+    while True:
+        try:
+            found = [each for each in propose(data) if not given & each.settings.keys()]
+            break
+        except Unsettled as error:
+            proposal = Proposal(error.problem, error.settings)
+            if proposal in taken or any(key.partition(".")[0] in given for key in error.settings):
+                raise
+            data = data.relocated(proposal.settings)
+            taken.append(proposal)
+    return data.relocated({key: to for each in found for key, to in each.settings.items()}), taken + found
 
 
 def _name(source: str) -> str:
@@ -116,6 +140,8 @@ def _data_section(
     given.pop("split", None)
     columns = manifest["columns"] | ({"time": False} if data.columns.time is False else {})
     lines = [_entry("source", given.pop("source")), _entry("columns", given.pop("columns", {}) | columns)]
+    if format := given.pop("time_format", manifest["time_format"]):
+        lines.append(_entry("time_format", format))
     for role in ("item", "user"):
         key = f"{role}s"
         if key in given:
@@ -135,14 +161,18 @@ def _data_section(
         _entry(
             "ties",
             given.pop("ties", data.ties),
-            f"order of events with equal times ({tied:.0%}): file | random",
+            f"events at one time ({tied:.0%}): together, as a basket | file or random, in that order | auto",
         ),
-        _entry("split", split, "last: hold out each user's last two events | time | files"),
+        _entry("split", split, SPLITS[data.split.name]),
     ]
-    if data.split.name == "last" and data.columns.time is not False:
-        lines.append("#    or: {name: time, val: 2024-01-01, test: 2024-02-01}")
+    if data.split.name == "last":
+        if data.columns.time is not False:
+            lines.append(f"#    or: {{name: time, val: 0.8, test: 0.9}}  # {SPLITS['time']}")
+        lines.append(f"#    or: {{name: random, val: 0.1, test: 0.2}}  # {SPLITS['random']}")
     if "filters" not in given:
-        lines.append("# filters: {min_user_events: 5, min_item_events: 5}  # also min_rating, since, until")
+        lines.append(
+            "# filters: {min_user_events: 5, min_item_events: 5}  # also keep, min_rating, since, until"
+        )
     return lines + [_entry(key, value) for key, value in given.items()]
 
 

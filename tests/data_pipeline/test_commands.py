@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from data_pipeline.load import load
+from data_pipeline.load import load, load_labels
 from data_pipeline.prepare import prepare
 from orchestrator.commands.app import main
 from orchestrator.config import load_config
@@ -70,6 +70,49 @@ def test_init_says_how_to_settle_what_is_unclear(pinsweep):
     data = load_config("configs/first.yaml").data
     assert (data.columns.time, data.filters.min_user_events) == (False, 2)
     assert load(prepare(data)).n_items == 3
+
+
+def held_out(config):
+    folder = prepare(load_config(config).data)
+    return sorted(load_labels(folder).items[item] for item in load(folder).test.item)
+
+
+def test_init_sets_baskets_and_drops_returns(pinsweep):
+    rows = ["A,a,1,1", "B,b,2,2", "C,c,3,1", "C,d,4,0.5", "D,e,5,-1"]
+    Path("shop.csv").write_text("user,OrderNo,item,time,Qty.\n" + "".join(f"1,{row}\n" for row in rows))
+    status, said = pinsweep("init", "shop.csv")
+    assert (status, held_out("shop.yaml")) == (0, ["c", "d"])
+    assert 'sets data.columns.basket to "OrderNo"' in said
+    assert "'Qty.' is negative in 1 rows, which look like returns" in said
+    assert "ties: auto" in Path("shop.yaml").read_text()
+    assert pinsweep("init", "shop.csv", "--force", "--set", "data.filters.keep={}")[0] == 0
+    assert held_out("shop.yaml") == ["e"]
+
+
+def test_init_joins_date_and_hour_and_drops_dislikes(pinsweep):
+    rows = ["d,23,-1", "c,14,1", "b,9,1", "a,0,1"]
+    Path("log.csv").write_text("user,date,item,hour,rating\n" + "".join(f"1,2024-05-06,{r}\n" for r in rows))
+    status, said = pinsweep("init", "log.csv")
+    assert (status, held_out("log.yaml")) == (0, ["c"])
+    assert "time is 'date' + 'hour'" in said
+    assert "runs from 2024-05-06 00:00:00 to 2024-05-06 14:00:00 UTC" in said
+    assert "1 (filter on rating)" in said
+
+
+def test_init_uses_a_ready_split(pinsweep):
+    Path("sets").mkdir()
+    for name, items in {"train": "ab", "valid": "c", "test": "de"}.items():
+        Path(f"sets/{name}.csv").write_text("user,item\n" + "".join(f"1,{item}\n" for item in items))
+    status, said = pinsweep("init", "sets")
+    assert (status, held_out("sets.yaml")) == (0, ["d", "e"])
+    assert "already split" in said
+    assert not load_config("sets.yaml").data.split.ordered
+
+
+def test_init_does_not_call_unread_features_used(pinsweep):
+    Path("people.csv").write_text("Customer ID,age\n17850,30\n")
+    said = pinsweep("init", "orders.csv", "--users", "people.csv")[1]
+    assert "User features: none. Not used, as no variant's model reads them: 'age'." in said
 
 
 def test_init_replaces_nothing_unasked(pinsweep):

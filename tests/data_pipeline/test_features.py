@@ -60,6 +60,23 @@ def test_every_kind_of_column_is_recognised_and_encoded(write, prepared, form):
     assert ("Not used: 'url'" in summary) == (form == "csv")
 
 
+def test_french_prices_are_numbers(write, prepared):
+    table = write("sku;price\n1;1\u00a0484,5\n2;2\u202f000,25\n3;3\u00a0100\n")
+    assert [row["price"] for row in prepared(write(LOG), items=table.as_posix()).items.values()][:3] == [
+        1484.5,
+        2000.25,
+        3100,
+    ]
+
+
+def test_maps_and_lists_of_objects_are_left_out_and_named(write, prepared):
+    sizes = pa.array([[("eu", 40)]], pa.map_(pa.string(), pa.int64()))
+    table = pa.table({"sku": [1], "price": [2.0], "sizes": sizes, "offers": [[{"shop": "a"}]]})
+    pq.write_table(table, path := write("", "items.parquet"))
+    manifest = prepared(write(LOG), items=str(path)).manifest
+    assert describe(manifest)[-1].startswith("Item features: 'price' (number). Not used: 'offers', 'sizes'.")
+
+
 def test_new_items_are_encoded_like_known_ones(write, prepared):
     encoders = load_encoders(prepared(write(LOG), items=str(write(CSV))).path)
     rows = pa.table({"Name": ["Red hat"], "tags": ["z|x"], "price": ["4"], "image": [[2.0, 1.0]]})
@@ -84,7 +101,11 @@ def test_named_features_are_the_only_ones(write, prepared):
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
-        (CSV.replace("y,3,", "y,cheap,"), {}, "items.csv, line 3: 'price' is 'cheap', which is not a number"),
+        (
+            CSV.replace("y,3,", "y,cheap,"),
+            {},
+            "items.csv, line 3: 'price' is 'cheap', which is not a number.*data.items.features",
+        ),
         (CSV.replace("2.0 1.0", "2.0 1.0 0.5"), {}, "line 5: 'image' has 3 numbers, but other rows have 2"),
         (
             CSV + "1,Red shoe,Zed,x|y,1,1.0 0.0,\n",

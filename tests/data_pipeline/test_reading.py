@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import unicodedata
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -173,12 +174,23 @@ def test_ids_that_look_like_numbers_stay_text_and_in_order(write, prepared, item
     assert list(result.items) == sorted(set(items), key=lambda item: (len(item), item))
 
 
+def test_ids_as_r_writes_them_are_exact(write, prepared):
+    log = "user,item,time\n1,1e+05,1\n1,1.25e+08,2\n1,100001,3\n1,100000,4\n"
+    assert list(prepared(write(log)).items) == ["100000", "100001", "125000000"]
+    with pytest.raises(DataError, match="as spreadsheets round"):
+        prepared(write(log + "1,1.23457e+11,5\n"))
+
+
 def test_typed_ids_become_their_text(write, prepared):
     def log(users):
         items = pa.array(list("abcd")).dictionary_encode()
         return write(parquet(pa.table({"user": users, "item": items, "time": [1, 2, 3, 4]})), "log.parquet")
 
-    for users in ([10**15] * 3 + [None], [1e15] * 3 + [float("nan")]):
+    for users in (
+        [10**15] * 3 + [None],
+        [1e15] * 3 + [float("nan")],
+        pa.array([Decimal(10**15)] * 3 + [None], pa.decimal128(38, 10)),
+    ):
         result = prepared(log(users))
         assert result.events["test"] == [(str(10**15), "c", 3 * 10**9)]
         assert result.manifest["dropped"] == {"no user": 1}

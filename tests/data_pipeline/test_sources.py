@@ -13,10 +13,12 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from data_pipeline import limits
 from data_pipeline.config import DataConfig
-from data_pipeline.errors import DataError
+from data_pipeline.errors import DataError, Unsettled
 from data_pipeline.load import load_encoders
 from data_pipeline.sources import locations
+from data_pipeline.sources.archives import extract_tar
 from data_pipeline.stages.pipeline import Sizes
+from data_pipeline.summary import describe
 
 LOG = "user,item,time\n1,1,10\n1,2,20\n1,3,30\n"
 ITEMS = {"train": "1", "val": "2", "test": "3"}
@@ -165,13 +167,11 @@ class Bucket(MemoryFileSystem):
 @pytest.mark.parametrize("sizes", [None, Sizes(10)], ids=["whole", "pieces"])
 def test_each_format_from_an_object_store(tmp_path, prepared, sizes):
     fsspec.register_implementation("bucket", Bucket, clobber=True)
-    parquet = io.BytesIO()
-    pq.write_table(pyarrow.csv.read_csv(io.BytesIO(LOG.encode())), parquet, row_group_size=1)
     members = {
         "ml/ratings.dat": ratings("::").encode(),
         "log.csv": LOG.encode(),
         "log.csv.gz": gzip.compress(LOG.encode()),
-        "log.parquet": parquet.getvalue(),
+        "log.parquet": parquet(LOG),
         "log.zip": zipped({"log.csv": LOG}),
         "log.tgz": tarred("log.csv"),
     }
@@ -185,6 +185,96 @@ def test_another_table_among_the_events_is_pointed_out(write, prepared):
     (folder / "products.csv").write_text("item,price\n1,2\n")
     with pytest.raises(DataError, match=r"products\.csv has no column.*narrow it to a file or a glob"):
         prepared(folder)
+
+
+def tree(root, members):
+    for name, content in members.items():
+        with fsspec.open(f"{root}/{name}", "wb") as file:
+            file.write(content if isinstance(content, bytes) else content.encode())
+    return str(root)
+
+
+def parquet(text):
+    pq.write_table(pyarrow.csv.read_csv(io.BytesIO(text.encode())), sink := io.BytesIO(), row_group_size=1)
+    return sink.getvalue()
+
+
+def test_only_notes_and_empty_files_are_left_out_and_they_are_named(tmp_path, prepared):
+    header, first, *rest = LOG.splitlines(keepends=True)
+    data = {"licence_keys.csv": header + first, "changelog.csv": header + "".join(rest), "sunday.csv": header}
+    others = {"LICENSE": "Mine", "_old.csv": LOG, "monday.csv": "\n", "tuesday.csv.gz": gzip.compress(b"")}
+    for source in tree(tmp_path / "logs", data | others), write_zip(tmp_path, data | others):
+        result = prepared(source)
+        assert items_of(result) == ITEMS
+        assert sorted(result.manifest["left_out"]) == list(others)
+        assert "'_old.csv'" in next(line for line in describe(result.manifest) if "Files left out" in line)
+
+
+def write_zip(folder, members):
+    return tree(folder, {"logs.zip": zipped(members)}) + "/logs.zip"
+
+
+@pytest.mark.parametrize("pattern", ["", "/*", "/**/*.parquet", "/**"])
+@pytest.mark.parametrize("place", ["{}/_raw", "memory:/{}/_raw"], ids=["local", "remote"])
+def test_sparks_output_is_read_as_spark_reads_it(tmp_path, prepared, place, pattern):
+    members = {f"date=1970-01-0{n + 1}/part-0.parquet": parquet(f"user,item\n1,{n}\n") for n in (1, 2, 3)}
+    members |= {"_SUCCESS": "{}", "_temporary/0/part-1.parquet": b"PAR1", "date=1970-01-02_$folder$": ""}
+    result = prepared(tree(place.format(tmp_path), members) + pattern)
+    days = [[("1", str(n), n * 86_400 * 10**9)] for n in (1, 2, 3)]
+    assert list(result.events.values()) == days
+
+
+def test_a_folders_date_yields_to_a_time_in_the_files_and_can_be_filtered(tmp_path, prepared):
+    log = "user,item,time\n" + "".join(f"1,{n},160000000{n}\n" for n in (1, 2, 3))
+    members = {
+        "shop=a%20b/date=2020-09-13/0.csv": log,
+        "shop=c/date=2020-09-14/0.csv": "user,item,time\n1,4,1600090000\n",
+    }
+    assert items_of(prepared(tree(tmp_path / "logs", members), filters={"keep": {"shop": "a b"}})) == ITEMS
+
+
+@pytest.mark.parametrize("pattern", ["", "/*/*.parquet", "/day=1"])
+@pytest.mark.parametrize(
+    ("marker", "kind"), [("data/_delta_log/0.json", "Delta"), ("metadata/1.metadata.json", "Iceberg")]
+)
+def test_a_table_with_versions_is_refused(tmp_path, prepared, marker, kind, pattern):
+    root = tree(tmp_path, {"data/day=1/part-0.parquet": parquet(LOG), marker: "{}"})
+    with pytest.raises(DataError, match=f"{kind} table.*deleted.*data.source"):
+        prepared(f"{root}/data{pattern}")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["train.csv", "train.csv", "valid.csv", "test.csv"],
+        ["log.csv", "log.csv", "dev.csv", "test.csv"],
+        ["x.train.1.csv", "x.train.2.csv", "x.val.csv", "x.test.csv"],
+        ["train/0.csv", "train/1.csv", "validation/0.csv", "test/0.csv"],
+        ["TrainSet.csv", "TrainSet.csv", "valSet.csv", "testset.csv"],
+    ],
+    ids=lambda names: names[0],
+)
+def test_a_ready_split_is_never_pooled(tmp_path, prepared, names):
+    members = dict.fromkeys(names, "user,item,time\n")
+    for n, name in enumerate(names):
+        members[name] += f"1,{n},{n}\n"
+    with pytest.raises(DataError, match=r"already split.*Unpack it.*data.split"):
+        prepared(write_zip(tmp_path, members))
+    with pytest.raises(Unsettled, match=r"already split.*data.split") as error:
+        prepared(tree(tmp_path / "logs", members))
+    events = prepared(**error.value.settings).events
+    assert [[item for _, item, _ in part] for part in events.values()] == [["0", "1"], ["2"], ["3"]]
+
+
+def test_the_word_test_in_a_name_is_no_split(tmp_path, prepared):
+    members = {"ab_test_may.csv": LOG, "june.csv": "user,item,time\n2,1,5\n"}
+    assert prepared(tree(tmp_path / "train", members)).manifest["input_rows"] == 4
+
+
+def test_a_tar_is_unpacked_without_its_modes(tmp_path):
+    extract_tar(io.BytesIO(tarred("a/log.csv", mode=0o4777)), tmp_path, "log.tgz")
+    assert (tmp_path / "a/log.csv").read_text() == LOG
+    assert not (tmp_path / "a/log.csv").stat().st_mode & 0o4111
 
 
 def test_a_missing_source_gets_a_suggestion(write):

@@ -55,6 +55,9 @@ def read(request, write, prepared):
         *([second * 1000**power for second in SECONDS] for power in range(4)),
         [SECONDS[0], SECONDS[1] * 1000, f"{SECONDS[2]}.0"],
         [f"{second:.9e}" for second in SECONDS],
+        spelled("%Y%m%d%H%M"),
+        spelled("%Y%m%d%H%M%S"),
+        ["43862.3784722222", "43864", "44178.9583333333"],
     ],
     ids=lambda times: str(times[0]),
 )
@@ -92,7 +95,11 @@ def test_dates_that_can_be_read_two_ways_need_a_format(read):
         (["2020-01-01", "2020-01-02", "43843"], {}, "number.* dates"),
         ([5, 8 * 10**9, 10**10], {}, "unit is unclear"),
         (spelled("%Y-%m-%d"), {"time_format": "%d/%m/%Y"}, "line 2.*does not fit data.time_format"),
-        (spelled("%Y%m%d"), {"filters": {"until": "2020-06-01"}}, "numbers that are not Unix times"),
+        ([1, 2, 3], {"filters": {"until": "2020-06-01"}}, "numbers that are not Unix times"),
+        ([*SECONDS, 160790], {}, "line 5: 'time' is '160790'.*cut short.*data.time_format"),
+        ([*(1000 * s for s in SECONDS), 0], {}, "line 5: 'time' is '0'.*before 1980"),
+        ([*spelled("%Y%m%d%H"), 202012131], {}, "line 5: 'time' is '202012131'.*does not fit"),
+        (spelled("%Y%m%d"), {"filters": {"since": 1600000000}}, "Write it like them"),
     ],
 )
 def test_doubtful_times_stop_the_run(read, times, options, message):
@@ -104,6 +111,57 @@ def test_cut_offs_are_dates_or_numbers_in_the_unit_of_the_log(read):
     times = [second * 1000 for second in (1, *SECONDS)]
     for since in ("2020-02-01T10:05:00+01:00", times[1]):
         assert read(times, time_format="ms", filters={"since": since}) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("times", "since"),
+    [
+        ([2020013023, 2020020100, 2020020300, 2020020500], 2020020100),
+        ([20200130, 20200201, 20200203, 20200205], 20200201),
+        ([43860, 43862, 43864, 43866], 43862),
+    ],
+)
+def test_dates_written_as_numbers_are_dates(read, times, since):
+    expected = [EXPECTED[1] + days * 86_400 * 10**9 for days in (-2, 0, 2)]
+    assert read(times, filters={"since": "2020-02-01"}) == read(times, filters={"since": since}) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (spelled("%Y-%m-%d,%H:%M:%S"), {}),
+        (spelled("%d/%m/%Y,%I:%M %p"), {}),
+        (spelled("%Y%m%d,%H,%M"), {}),
+        (spelled("%Y,%m,%d,%H:%M"), {}),
+        (spelled("%Y,%m,%d,%H,%M,%S"), {}),
+        (["18293,9:05", "18295,0", "18609,23"], {}),
+        (spelled("%m.%d.%y,%H:%M"), {"time_format": "%m.%d.%y"}),
+        (spelled("%Y-%m-%d,%H%M"), {"time_format": "%Y-%m-%d %H%M"}),
+    ],
+    ids=str,
+)
+def test_a_time_in_several_columns(write, prepared, cells, options):
+    names = list("abcdef"[: cells[0].count(",") + 1])
+    log = f"user,item,{','.join(names)}\n" + "".join(f"1,{n},{each}\n" for n, each in enumerate(cells))
+    events = prepared(write(log), Sizes(5), columns={"time": names}, **options).events
+    assert [part[0][2] for part in events.values()] == EXPECTED
+
+
+def test_an_impossible_hour_is_named(write, prepared):
+    log = write("user,item,day,hour\n1,1,2020-01-01,3\n1,2,2020-01-01,25\n")
+    with pytest.raises(DataError, match="line 3: 'hour' is '25', not an hour"):
+        prepared(log, columns={"time": ["day", "hour"]})
+
+
+def test_sparks_old_timestamps_do_not_wrap_around(tmp_path, prepared):
+    def log(times):
+        table = pa.table({"user": [1] * 3, "item": [1, 2, 3], "ts": pa.array(times, pa.timestamp("us"))})
+        pq.write_table(table, tmp_path / "log.parquet", use_deprecated_int96_timestamps=True)
+        return tmp_path / "log.parquet"
+
+    assert [part[0][2] for part in prepared(log(MOMENTS)).events.values()] == EXPECTED
+    with pytest.raises(DataError, match="row 3: 'ts' is '9999-12-31"):
+        prepared(log([*MOMENTS[:2], datetime(9999, 12, 31)]))
 
 
 def test_parquet_timestamps_keep_their_zone(tmp_path, prepared):
