@@ -67,7 +67,7 @@ def _cells(value: Any) -> Any:
     if not isinstance(value, list | tuple):
         return value
     spellings = (["NULL", "null", "Null"] if each is None else [each] for each in value)
-    return [str(each) if isinstance(each, int | float) else each for all in spellings for each in all]
+    return [str(each) if isinstance(each, int | float) else each for own in spellings for each in own]
 
 
 def _for_both_roles(value: Any) -> Any:

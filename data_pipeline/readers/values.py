@@ -5,11 +5,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from data_pipeline.config import Bounds
 from data_pipeline.errors import BadRow, shown
 
 MISSING_NUMBERS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", r"\n"])
 UNIT = r"\s*[\p{Sc}%]\s*"
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+TRUTHS = {"true": ("yes", "1", "t"), "false": ("no", "0", "f")}  # YAML reads a bare yes as true
 
 
 def refuse(bad: pa.Array | NDArray[np.bool_], values: pa.Array, name: str, problem: str) -> None:
@@ -83,3 +85,21 @@ def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:
     result = numbers.to_numpy(zero_copy_only=False)
     refuse(np.isinf(result), values, name, ", which is not a finite number.")
     return result
+
+
+def passes(values: pa.Array, name: str, rule: Bounds | tuple[str, ...]) -> NDArray[np.bool_]:
+    """Whether each cell is within bounds, or is one of some values."""
+    if isinstance(rule, Bounds):
+        # A stored 3.7 in single precision falls short of a minimum of 3.7 in double.
+        kind = np.float32 if values.type == pa.float32() else np.float64
+        low, high = -np.inf if rule.min is None else rule.min, np.inf if rule.max is None else rule.max
+        numbers = as_numbers(values, name)
+        return (numbers >= kind(low)) & (numbers <= kind(high))
+
+    def folded(cells: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(pc.utf8_lower(as_text(cells, name)), r"^(-?\d+)\.0+$", r"\1")
+
+    wanted = [*rule, *(alike for each in rule for alike in TRUTHS.get(each.lower(), ()))]
+    encoded = as_text(values, name).dictionary_encode()
+    among = pc.is_in(folded(encoded.dictionary), folded(pa.array(wanted, pa.string())))
+    return as_mask(among)[encoded.indices.to_numpy()]

@@ -71,7 +71,7 @@ def ready_split(files: list[File]) -> dict[str, list[File]]:
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", " ", name).lower()
         # The last word counts, as in train_test_split/test.csv.
         named = re.findall(rf"\b({'|'.join(PART_NAMES.values())})(?:set|data)?\b", words)
-        part = next((part for part, all in PART_NAMES.items() if named and named[-1] in all.split("|")), "")
+        part = next((part for part, own in PART_NAMES.items() if named and named[-1] in own.split("|")), "")
         parts.setdefault(part, []).append(file)
     held_out = parts.get("val", []) + parts.get("test", [])
     if "train" not in parts:  # Beside the log, test.csv is a split, and ab_test_may.csv is not.

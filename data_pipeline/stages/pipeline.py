@@ -46,12 +46,9 @@ def build(
     """Write everything but the manifest into `folder`, and return the manifest."""
     with executor(config.scheduler, scratch) as dask:
         opened = open_sources(config, found, scratch, dask)
-        columns = {
-            role: all if all[1:] else all[0]
-            for role, all in opened.columns.roles[0].items()
-            if role != "keep"
-        }
-        sides = {role: read_side(side, role, str(columns[role])) for role, side in opened.sides.items()}
+        roles = {role: names for role, names in opened.columns.roles[0].items() if role != "keep"}
+        columns = {role: names if len(names) > 1 else names[0] for role, names in roles.items()}
+        sides = {role: read_side(side, role, roles[role][0]) for role, side in opened.sides.items()}
         # Small tasks stay in the processor's cache. But each block holds a slice of each bucket, and
         # lists its own ids, so both grow with the log.
         total = sum(table.file.size for table in opened.tables)

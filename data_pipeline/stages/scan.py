@@ -10,19 +10,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data_pipeline import limits
-from data_pipeline.config import Bounds, DataConfig
+from data_pipeline.config import DataConfig
 from data_pipeline.errors import BadRow, DataError, shown
 from data_pipeline.readers import blocks
 from data_pipeline.readers.events import Roles
-from data_pipeline.readers.ids import Encoded, Listed, as_compact_ids, as_hashes, unlisted
+from data_pipeline.readers.ids import Listed, as_compact_ids, as_hashes, unlisted
 from data_pipeline.readers.table import Chunk, Extent, Piece
 from data_pipeline.readers.time_formats import TimeFormat, read_times
 from data_pipeline.readers.times import CERTAIN, ORDERS, Times, check_units
-from data_pipeline.readers.values import as_mask, as_numbers, as_text, refuse
+from data_pipeline.readers.values import as_mask, as_numbers, passes, refuse
 from data_pipeline.stages.executor import DaskExecutor, fresh
 from data_pipeline.stages.opening import Opened
-
-TRUTHS = {"true": ("yes", "1", "t"), "false": ("no", "0", "f")}  # YAML reads a bare yes as true
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,18 @@ class Spill:
     def load(self, content: str) -> pa.Table:
         with pa.OSFile(str(self.path(content))) as file:
             return pa.ipc.open_file(file).read_all()
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to read the pieces of one table."""
+
+    roles: Roles
+    time_format: TimeFormat
+    part: int
+    config: DataConfig
+    scratch: Path
+    block: int
 
 
 @dataclass
@@ -73,7 +83,7 @@ class ScannedLog:
 
 def scan(opened: Opened, config: DataConfig, scratch: Path, dask: DaskExecutor, block: int) -> ScannedLog:
     jobs = [
-        (piece, roles, opened.columns.time_format, part, config, scratch, block)
+        (piece, Job(roles, opened.columns.time_format, part, config, scratch, block))
         for table, roles, part in zip(opened.tables, opened.columns.roles, opened.parts, strict=True)
         for piece in blocks.pieces(table, block)
     ]
@@ -86,11 +96,11 @@ def scan(opened: Opened, config: DataConfig, scratch: Path, dask: DaskExecutor, 
     total = Scanned()
     faults: dict[str, tuple[int, DataError]] = {}
     stop = lines = 0
-    for (piece, *rest), result in zip(jobs, results, strict=True):
+    for (piece, job), result in zip(jobs, results, strict=True):
         if not piece.start:
             lines = 0
         elif result.extent.start != stop:  # The piece before it ran on, to close a quote.
-            [result] = dask.map("Reading", scan_piece, [(replace(piece, start=stop), *rest)])
+            [result] = dask.map("Reading", scan_piece, [(replace(piece, start=stop), job)])
         for kind, fault in result.faults.items():
             error = piece.table.error(BadRow(lines + fault.position, fault.problem))
             faults.setdefault(kind, (total.rows + fault.position, error))
@@ -129,24 +139,16 @@ def _order_of_dates(faults: dict[str, tuple[int, DataError]]) -> str:
     return possible[0]
 
 
-def scan_piece(
-    piece: Piece, roles: Roles, format: TimeFormat, part: int, config: DataConfig, scratch: Path, block: int
-) -> Scanned:
-    result = Scanned()
+def scan_piece(piece: Piece, job: Job) -> Scanned:
+    result, names = Scanned(), [name for names in job.roles.values() for name in names]
     try:
-        for chunk in blocks.chunks(
-            piece, [name for all in roles.values() for name in all], block, result.extent
-        ):
-            rows = None
+        for chunk in blocks.chunks(piece, names, job.block, result.extent):
             try:
                 try:
-                    items = as_compact_ids(chunk.columns[roles["item"][0]], roles["item"][0])
-                except Listed:
-                    chunk, rows = _row_for_each_item(chunk, roles["item"][0])
-                    items = as_compact_ids(chunk.columns[roles["item"][0]], roles["item"][0])
-                _scan_chunk(
-                    chunk, items, rows, roles, format, config, Spill(fresh(scratch), part, 0, ()), result
-                )
+                    _scan_chunk(chunk, job, result)
+                except Listed:  # Found among the distinct ids, so that other logs pay nothing for it.
+                    chunk, rows = _row_for_each_item(chunk, job.roles["item"][0])
+                    _scan_chunk(chunk, job, result, rows)
             except BadRow as fault:
                 raise BadRow(chunk.line(fault.position), fault.problem) from None
     except BadRow as fault:
@@ -161,38 +163,12 @@ def _row_for_each_item(chunk: Chunk, name: str) -> tuple[Chunk, NDArray[np.int64
     return Chunk(columns | {name: items}, lambda row: chunk.line(int(rows[row]))), rows
 
 
-def _passes(values: pa.Array, name: str, rule: Bounds | tuple[str, ...]) -> NDArray[np.bool_]:
-    if isinstance(rule, Bounds):
-        # A stored 3.7 in single precision falls short of a minimum of 3.7 in double.
-        kind = np.float32 if values.type == pa.float32() else np.float64
-        numbers = as_numbers(values, name)
-        low, high = -np.inf if rule.min is None else rule.min, np.inf if rule.max is None else rule.max
-        return (numbers >= kind(low)) & (numbers <= kind(high))
-
-    def folded(cells: pa.Array) -> pa.Array:
-        return pc.replace_substring_regex(pc.utf8_lower(as_text(cells, name)), r"^(-?\d+)\.0+$", r"\1")
-
-    encoded = as_text(values, name).dictionary_encode()
-    wanted = pa.array(
-        [*rule, *(alike for each in rule for alike in TRUTHS.get(each.lower(), ()))], pa.string()
-    )
-    return as_mask(pc.is_in(folded(encoded.dictionary), folded(wanted)))[encoded.indices.to_numpy()]
-
-
-def _scan_chunk(
-    chunk: Chunk,
-    items: Encoded,
-    rows: NDArray[np.int64] | None,
-    roles: Roles,
-    format: TimeFormat,
-    config: DataConfig,
-    spill: Spill,
-    result: Scanned,
-) -> None:
+def _scan_chunk(chunk: Chunk, job: Job, result: Scanned, rows: NDArray[np.int64] | None = None) -> None:
+    roles, config = job.roles, job.config
     names = {role: first for role, (first, *_) in roles.items()}
     ids, codes = {}, {}
-    ids["user"], codes["user"] = as_compact_ids(chunk.columns[names["user"]], names["user"])
-    ids["item"], codes["item"] = items
+    for role in ("user", "item"):
+        ids[role], codes[role] = as_compact_ids(chunk.columns[names[role]], names[role])
     kept = np.arange(len(codes["user"]), dtype=np.int32)
     size = len(kept)
     result.rows += size
@@ -207,9 +183,9 @@ def _scan_chunk(
 
     try:
         for name, (key, rule) in zip(roles.get("keep", []), config.filters.keep.items(), strict=True):
-            passes = _passes(column(name), name, rule)
-            result.dropped[f"filter on {key}"] += len(kept) - int(passes.sum())
-            kept = kept[passes]
+            wanted = passes(column(name), name, rule)
+            result.dropped[f"filter on {key}"] += len(kept) - int(wanted.sum())
+            kept = kept[wanted]
         if name := names.get("rating", ""):
             ratings = as_numbers(column(name), name)
             refuse(np.isnan(ratings), column(name), name, ", but min_rating needs a number.")
@@ -219,17 +195,14 @@ def _scan_chunk(
             kept = kept[~low]
         if not len(kept):
             return
-        times = (
-            read_times({name: column(name) for name in roles["time"]}, format)
-            if "time" in roles
-            else Times({})
-        )
+        cells = {name: column(name) for name in roles.get("time", [])}
+        times = read_times(cells, job.time_format) if cells else Times({})
         extra = {"basket": as_hashes(column(names["basket"]), names["basket"])} if "basket" in names else {}
     except BadRow as fault:
         raise BadRow(int(kept[fault.position]), fault.problem) from None
     if times.readings:
         result.units.append(times.units or {})
-        result.forms.setdefault("date" if times.units is None else "number", shown(column(names["time"])[0]))
+        result.forms.setdefault("date" if times.units is None else "number", shown(cells[names["time"]][0]))
     for kind, found in {**times.misfits, "ambiguous": times.example}.items():
         if found and kind not in result.faults:
             result.faults[kind] = BadRow(chunk.line(int(kept[found.position])), found.problem)
@@ -238,7 +211,7 @@ def _scan_chunk(
         extra["place"] = np.searchsorted(rows[kept], rows[kept])
     if len(kept) < size:
         codes = {role: values[kept] for role, values in codes.items()}
-    spill = replace(spill, rows=len(kept), readings=tuple(times.readings))
+    spill = Spill(fresh(job.scratch), job.part, len(kept), tuple(times.readings))
     spill.save("rows", pa.table(codes | times.readings | extra))
     for role in ("user", "item"):
         spill.save(role, pa.table({"id": ids[role], "n": np.bincount(codes[role], minlength=len(ids[role]))}))
