@@ -261,7 +261,9 @@ class DataConfig(Text):
     time_format: Annotated[str, AfterValidator(_time_format)] | None = Field(
         None, description="s, ms, us, ns, days, spreadsheet or a strptime pattern. Default: recognised."
     )
-    missing_ids: Annotated[MissingIds, BeforeValidator(_for_both_roles)] = MissingIds()
+    missing_ids: Annotated[MissingIds, BeforeValidator(_for_both_roles)] = Field(
+        MissingIds(), description="Values that stand for no user or item."
+    )
     items: Annotated[SideTable | None, _short_for("source")] = Field(None, description="Item features.")
     users: Annotated[SideTable | None, _short_for("source")] = Field(None, description="User features.")
     filters: Filters = Filters()

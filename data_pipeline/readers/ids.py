@@ -6,6 +6,7 @@ hashing, so those stay integers for as long as all the ids that they meet are in
 
 import ast
 import json
+import re
 from contextlib import suppress
 from decimal import Decimal
 
@@ -37,8 +38,8 @@ MARKERS = (
     "?",
 )
 """What databases, spreadsheets and programs write for a missing value."""
-_ENTRY = r"""\s*(-?\d+(\.\d+)?|"(\\.|[^"\\])*"|'(\\.|[^'\\])*'|null|None)\s*"""
-LIST = rf"^\[(\s*|{_ENTRY}(,{_ENTRY})*)\]$"
+ENTRY = r"""(-?\d+(\.\d+)?|"(\\.|[^"\\])*"|'(\\.|[^'\\])*'|null|None)"""
+LIST = rf"^\[\s*({ENTRY}([,\s]+{ENTRY})*)?\s*\]$"
 OBJECT = r"""^\[*\s*\{\s*(["'].*:|\})|^\[\s*\[.*\]\s*\]$"""
 
 
@@ -51,6 +52,8 @@ def as_ids(values: pa.Array, name: str) -> Encoded:
     several = ", a list and not one id. Only the item can be a list: check data.columns."
     if is_list(values.type):
         raise Listed(0, f"{shown(name)} is {values.type}{several}")
+    if pa.types.is_nested(values.type):
+        raise BadRow(0, f"{shown(name)} holds {values.type}, not ids. Name another column in data.columns.")
     decimals = pa.types.is_decimal(values.type) and values.type.scale > 0
     if pa.types.is_floating(values.type):
         exact = 2.0**53 if values.type == pa.float64() else 2.0**24
@@ -104,11 +107,16 @@ def unlisted(values: pa.Array, name: str) -> tuple[pa.Array, NDArray[np.int64]]:
 
 
 def _entries(cell: str) -> list[str | None]:
-    """Of a list as JSON or Python writes it."""
-    for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError):
-            return [None if entry is None else str(entry) for entry in parse(cell)]
-    return [cell]
+    """Of a list as JSON, Python or NumPy writes it."""
+    return [_entry(match[0]) for match in re.finditer(ENTRY, cell)]
+
+
+def _entry(text: str) -> str | None:
+    if text[0] not in "\"'":
+        return None if text in ("null", "None") else text
+    with suppress(ValueError, SyntaxError):
+        return json.loads(text) if text[0] == '"' else ast.literal_eval(text)
+    return text[1:-1]
 
 
 def as_compact_ids(values: pa.Array, name: str) -> Encoded:

@@ -6,6 +6,9 @@ from os.path import commonprefix
 from pathlib import PurePosixPath
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from data_pipeline.errors import DataError, listed
 from data_pipeline.sources.files import File
 
@@ -36,10 +39,14 @@ def _start(texts: list[str]) -> str:
 
 
 def _is_empty(file: File) -> bool:
-    if file.size > 200:
-        return False
+    if file.size > 2_000 or not file.size:
+        return not file.size
     with file.open() as raw:
-        return not file.size or not raw.read(200).strip(b'\xef\xbb\xbf" \t\r\n')
+        start = raw.read(2_000)
+    if start.startswith(b"PAR1"):  # pandas writes an empty frame without its columns.
+        with suppress(pa.ArrowException, OSError):
+            return not pq.ParquetFile(pa.BufferReader(start)).metadata.num_columns
+    return not start.strip(b'\xef\xbb\xbf" \t\r\n')
 
 
 def _refuse_versioned(files: list[File], key: str) -> None:
@@ -86,7 +93,8 @@ def split_settings(parts: dict[str, list[File]]) -> dict[str, Any]:
     """The keys that read a ready split. Empty if no path or glob tells its parts apart."""
     everything = [file for files in parts.values() for file in files]
     places = {}
-    for part, files in parts.items():
+    for part in parts.keys() - {""}:
+        files = parts[part]
         labels = [file.label for file in files]
         start, end = _start(labels), _start([each[::-1] for each in labels])[::-1]
         if start.endswith("/") or len({PurePosixPath(label).parent for label in labels}) > 1:

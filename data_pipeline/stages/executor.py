@@ -5,7 +5,7 @@ deletes nothing, writes only to `fresh` paths, and returns them.
 """
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -45,6 +45,11 @@ class DaskExecutor:
             return run(graph, lambda *_: self._progress.advance(bar))
         finally:
             self._progress.remove_task(bar)
+
+    def discard(self, paths: Iterable[Path]) -> None:
+        """Delete files whose readers have all ended, while the next tasks start."""
+        for path in paths:
+            self._pool.submit(path.unlink)
 
     def _on_threads(self, graph: dict[Any, Task], advance: Callable[..., None]) -> list[Any]:
         after_each_task = (None, None, None, advance, None)

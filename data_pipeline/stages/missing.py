@@ -19,7 +19,7 @@ def missing_ids(tally: pa.Table, role: str, given: tuple[str, ...] | None) -> li
     suspect = as_mask(pc.is_in(ids, pa.array(suspects, pa.string())))
     found = dict(zip(ids.filter(suspect).to_pylist(), counts[suspect].tolist(), strict=True))
     if given is not None or suspect.all():
-        return [] if given is None else list(found)
+        return [id for id in found if given is not None or id in MARKERS]
     others, busiest = ids.filter(~suspect), int(counts[~suspect].max())
 
     def common(pattern: str) -> bool:

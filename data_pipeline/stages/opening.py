@@ -36,11 +36,11 @@ def open_sources(
         layout = synthetic.generate(config, scratch)
     else:
         layout = known_formats.recognise(found["source"], config)
+    _refuse_pooling(layout, config)
     data = {key: data_files(each, key) for key, each in found.items() if key != "source"}
     parts = [layout.events, *(data.get(f"split.{part}", []) for part in PARTS[1:])]
     jobs = [(file, layout.text, config) for part in parts for file in part]
     tables = dask.map("Opening files", known_formats.open_events, jobs)
-    _refuse_pooling(layout.events, tables[0], config)
     try:
         columns = event_columns(tables, config)
     except DataError as error:
@@ -64,19 +64,22 @@ def open_sources(
     return Opened(tables, [n for n, part in enumerate(parts) for _ in part], columns, sides, left_out)
 
 
-def _refuse_pooling(events: list[files.File], table: Table, config: DataConfig) -> None:
+def _refuse_pooling(layout: known_formats.Layout, config: DataConfig) -> None:
+    events = layout.events
     if not (parts := ready_split(events)):
         return
     problem = (
         f"{config.public_source} is already split ({listed(short_names(events), 6)}), and read as one log "
         "its held-out events would be trained on."
     )
-    if "" in parts or not (settings := split_settings(parts)):
+    if not (settings := split_settings(parts)):
         raise DataError(
             f"{problem} {'Unpack it. ' * events[0].archived}Give the training files as data.source, and the "
             "others in data.split: {name: files, val: PATH, test: PATH}."
         )
-    time = config.columns.time
+    if "" in parts:
+        problem += f" In no part, and so not to be read: {listed(short_names(parts['']), 6)}."
+    time, table = config.columns.time, known_formats.open_events(parts["train"][0], layout.text, config)
     if time is False or not (time or candidates("time", [*table.names, *table.folders])):
         # Nothing says that a held-out row came later than the one above it.
         settings["split"]["ordered"] = False

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.config import DataConfig, TimeSplit
+from data_pipeline.config import DataConfig, FileSplit, TimeSplit
 from data_pipeline.errors import DataError, shown
 from data_pipeline.features.side_tables import read_side
 from data_pipeline.features.writing import write_catalogue
@@ -168,8 +168,7 @@ def _order(
         raise DataError(
             f"The splits overlap: {event} in both {PARTS[earlier]} and {PARTS[later]}. Remove one{remedy}."
         ) from None
-    for path in {piece.path for slices in shuffled.buckets for piece in slices}:
-        path.unlink()
+    dask.discard({piece.path for slices in shuffled.buckets for piece in slices})
     return [bucket for bucket, _ in results], sum((dropped for _, dropped in results), Counter())
 
 
@@ -246,6 +245,8 @@ def _check_parts(
         "time": "Move data.split.val and data.split.test.",
         "files": "Held-out events count only for users who have training events. Check their ids.",
     }
+    if isinstance(config.split, FileSplit) and isinstance(config.split.val, float) and not rows["val"]:
+        remedy["files"] = "Raise data.split.val: a user needs two training baskets to spare one."
     for part, count in rows.items():
         if not count:
             raise DataError(

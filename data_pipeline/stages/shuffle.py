@@ -111,8 +111,7 @@ def shuffle(
         (group, shared, log.reading, int(firsts[n]), period, list(missing)) for n, group in enumerate(groups)
     ]
     results = [result for group in dask.map("Grouping by user", scatter, jobs) for result in group]
-    for spill in log.spills:
-        spill.path("rows").unlink()
+    dask.discard(spill.path("rows") for spill in log.spills)
     buckets = [
         [
             replace(each.rows, start=int(each.edges[bucket]), stop=int(each.edges[bucket + 1]))

@@ -120,6 +120,11 @@ def test_a_list_of_items_is_a_basket(write, prepared, form, time, sizes):
     assert result.manifest["dropped"] == {"no item": 1}
 
 
+def test_lists_as_numpy_and_json_write_them(write, prepared):
+    log = """user\titem\ttime\n1\t[1 2]\t1\n1\t['a' "b'"]\t2\n1\t["\\u00e9", null, "x, y"]\t3\n"""
+    assert items_of(prepared(write(log))) == ["12", "ab'", "x, yé"]
+
+
 def test_a_fault_after_a_list_is_on_its_own_line(write, prepared):
     records = [{"user": 1, "item": [1, 2, 3], "time": 1}, {"user": 1, "item": 4, "time": None}]
     with pytest.raises(DataError, match="line 2: 'time' is empty"):

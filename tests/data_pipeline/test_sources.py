@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 
 import fsspec
+import pandas as pd
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -203,6 +204,7 @@ def test_only_notes_and_empty_files_are_left_out_and_they_are_named(tmp_path, pr
     header, first, *rest = LOG.splitlines(keepends=True)
     data = {"licence_keys.csv": header + first, "changelog.csv": header + "".join(rest), "sunday.csv": header}
     others = {"LICENSE": "Mine", "_old.csv": LOG, "monday.csv": "\n", "tuesday.csv.gz": gzip.compress(b"")}
+    others["wednesday.parquet"] = pd.DataFrame().to_parquet()
     for source in tree(tmp_path / "logs", data | others), write_zip(tmp_path, data | others):
         result = prepared(source)
         assert items_of(result) == ITEMS
@@ -258,6 +260,8 @@ def test_a_ready_split_is_never_pooled(tmp_path, prepared, names):
     members = dict.fromkeys(names, "user,item,time\n")
     for n, name in enumerate(names):
         members[name] += f"1,{n},{n}\n"
+    if "log.csv" not in names:
+        members["about.json"] = "{\n}"
     with pytest.raises(DataError, match=r"already split.*Unpack it.*data.split"):
         prepared(write_zip(tmp_path, members))
     with pytest.raises(Unsettled, match=r"already split.*data.split") as error:
