@@ -34,15 +34,31 @@ class DaskExecutor:
     def __init__(self, progress: Progress, pool: Executor, client: Any = None) -> None:
         self._progress, self._pool, self._client = progress, pool, client
 
-    def map(self, label: str, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
-        """`function(*job)` for each job, in the order of the jobs."""
+    def map(
+        self,
+        label: str,
+        function: Callable[..., T],
+        jobs: Sequence[tuple[Any, ...]],
+        inputs: Sequence[Sequence[Path]] = (),
+    ) -> list[T]:
+        """`function(*job)` for each job, in their order. A job's `inputs` go once it cannot run again."""
         bar = self._progress.add_task(label, total=len(jobs))
         name = f"{function.__name__}-{uuid.uuid4().hex}"
         keys = [(name, number) for number in range(len(jobs))]
         graph = {key: Task(key, _Call(function, job)) for key, job in zip(keys, jobs, strict=True)}
-        run = self._on_cluster if self._client else self._on_threads
+        spent = dict(zip(keys, inputs, strict=False))
+
+        def ended(key: Any, *_: Any) -> None:
+            self._progress.advance(bar)
+            for path in spent.pop(key, ()):
+                path.unlink()
+
         try:
-            return run(graph, lambda *_: self._progress.advance(bar))
+            if not self._client:
+                return self._on_threads(graph, ended)
+            results = self._on_cluster(graph, lambda: self._progress.advance(bar))
+            self.discard(path for paths in inputs for path in paths)
+            return results
         finally:
             self._progress.remove_task(bar)
 

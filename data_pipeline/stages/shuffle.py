@@ -110,8 +110,8 @@ def shuffle(
     jobs = [
         (group, shared, log.reading, int(firsts[n]), period, list(missing)) for n, group in enumerate(groups)
     ]
-    results = [result for group in dask.map("Grouping by user", scatter, jobs) for result in group]
-    dask.discard(spill.path("rows") for spill in log.spills)
+    inputs = [[spill.path("rows") for spill in group] for group in groups]
+    results = [result for group in dask.map("Grouping by user", scatter, jobs, inputs) for result in group]
     buckets = [
         [
             replace(each.rows, start=int(each.edges[bucket]), stop=int(each.edges[bucket + 1]))
