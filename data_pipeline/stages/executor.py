@@ -1,7 +1,11 @@
-"""Run batches of tasks on Dask: local threads, or an existing cluster."""
+"""Run batches of tasks on Dask: local threads, or an existing cluster.
+
+A cluster that loses a worker runs its tasks again, perhaps while the first run still goes on. So a task
+deletes nothing, writes only to `fresh` paths, and returns them.
+"""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -22,21 +26,46 @@ T = TypeVar("T")
 MOST_THREADS = 8  # Each holds a chunk in memory.
 
 
+def fresh(folder: Path) -> Path:
+    return folder / uuid.uuid4().hex
+
+
 class DaskExecutor:
     def __init__(self, progress: Progress, pool: Executor, client: Any = None) -> None:
         self._progress, self._pool, self._client = progress, pool, client
 
-    def map(self, label: str, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
-        """`function(*job)` for each job, in the order of the jobs."""
+    def map(
+        self,
+        label: str,
+        function: Callable[..., T],
+        jobs: Sequence[tuple[Any, ...]],
+        inputs: Sequence[Sequence[Path]] = (),
+    ) -> list[T]:
+        """`function(*job)` for each job, in their order. A job's `inputs` go once it cannot run again."""
         bar = self._progress.add_task(label, total=len(jobs))
         name = f"{function.__name__}-{uuid.uuid4().hex}"
         keys = [(name, number) for number in range(len(jobs))]
         graph = {key: Task(key, _Call(function, job)) for key, job in zip(keys, jobs, strict=True)}
-        run = self._on_cluster if self._client else self._on_threads
+        spent = dict(zip(keys, inputs, strict=False))
+
+        def ended(key: Any, *_: Any) -> None:
+            self._progress.advance(bar)
+            for path in spent.pop(key, ()):
+                path.unlink()
+
         try:
-            return run(graph, lambda *_: self._progress.advance(bar))
+            if not self._client:
+                return self._on_threads(graph, ended)
+            results = self._on_cluster(graph, lambda: self._progress.advance(bar))
+            self.discard(path for paths in inputs for path in paths)
+            return results
         finally:
             self._progress.remove_task(bar)
+
+    def discard(self, paths: Iterable[Path]) -> None:
+        """Delete files whose readers have all ended, while the next tasks start."""
+        for path in paths:
+            self._pool.submit(path.unlink)
 
     def _on_threads(self, graph: dict[Any, Task], advance: Callable[..., None]) -> list[Any]:
         after_each_task = (None, None, None, advance, None)
