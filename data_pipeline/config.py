@@ -18,7 +18,13 @@ from pydantic import (
     model_validator,
 )
 
-from data_pipeline.sources.locations import NAMED, check_exists, is_url, local_matches, without_logins
+from data_pipeline.sources.locations import (
+    NAMED,
+    check_exists,
+    is_path,
+    local_matches,
+    without_logins,
+)
 
 FeatureKind = Literal["category", "tags", "text", "number", "vector"]
 
@@ -319,7 +325,7 @@ class DataConfig(Text):
         """A copy with absolute paths. A relative one starts at `folder`, or else at the working folder."""
         absolute = {}
         for key, location in self.locations().items():
-            if not is_url(location):
+            if is_path(location):
                 paths = [str(root / Path(location).expanduser()) for root in (folder.absolute(), Path.cwd())]
                 absolute[key] = next(filter(local_matches, paths), paths[0])
         return self.relocated(absolute)

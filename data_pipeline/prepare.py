@@ -49,7 +49,7 @@ def prepare(config: DataConfig, output: Path | None = None, sizes: "Sizes | None
 
 def cached(config: DataConfig) -> Path | None:
     """What `prepare` would return, if that is known to take no work and no download."""
-    remote = any(map(locations.is_url, config.locations().values()))
+    remote = any(locations.is_url(locations.actual(*each)) for each in config.locations().items())
     if remote or (config.source in locations.NAMED and not files.named_copy(config.source)):
         return None
     recipe, folder = _plan(config, find_sources(config), None)

@@ -4,7 +4,6 @@ import os
 import re
 from urllib.parse import unquote, urlsplit
 
-from data_pipeline.references import concealed
 from data_pipeline.sources.locations import without_logins
 
 HIDDEN = "***"
@@ -20,7 +19,7 @@ _SHORTEST = 6
 
 def redact(text: str) -> str:
     """For messages: hide the logins and queries of addresses, and the values of secret variables."""
-    text = without_logins(concealed(text), HIDDEN)
+    text = without_logins(text, HIDDEN)
     for secret in _secrets():
         text = text.replace(secret, HIDDEN)
     return text

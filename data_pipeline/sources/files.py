@@ -21,6 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from data_pipeline.atomic import replacing
 from data_pipeline.errors import DataError
+from data_pipeline.references import concealed
 from data_pipeline.sources import locations
 from data_pipeline.sources.archives import extract_tar, extract_zip
 from data_pipeline.sources.locations import without_logins
@@ -76,12 +77,13 @@ class File:
 def local_file(path: Path, label: str | None = None) -> File:
     stat = path.stat()
     stamp = f"{path} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-    return File(LocalFileSystem(), path.as_posix(), label or str(path), stat.st_size, stamp)
+    return File(LocalFileSystem(), path.as_posix(), concealed(label or str(path)), stat.st_size, stamp)
 
 
 def find(key: str, location: str) -> list[File]:
     """The files at a location, in natural order (part-2 before part-10)."""
     locations.check_exists(key, location)
+    location = locations.actual(key, location)
     if location.startswith(("http://", "https://")):
         return [_fetch(key, location)]
     files = [file for file in _list(key, location) if not file.hidden]
@@ -92,6 +94,7 @@ def find(key: str, location: str) -> list[File]:
 
 def find_hidden(key: str, location: str) -> list[File]:
     """What `find` passes over. It is kept apart, so that a change to it prepares nothing anew."""
+    location = locations.actual(key, location)
     if location.startswith(("http://", "https://")):
         return []
     return _in_order([file for file in _list(key, location) if file.hidden])
@@ -205,7 +208,7 @@ def _fetch(key: str, url: str) -> File:
 
     public = without_logins(url)
     folder = locations.cache_folder() / "downloads" / hashlib.sha256(url.encode()).hexdigest()[:24]
-    path, seen = folder / "file" / (PurePosixPath(public).name or "data"), folder / "version"
+    path, seen = folder / "file" / (PurePosixPath(url.partition("?")[0]).name or "data"), folder / "version"
     try:
         head = requests.head(url, allow_redirects=True, timeout=30)
         tag = head.headers.get("ETag") if head.ok else None

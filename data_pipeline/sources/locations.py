@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from data_pipeline.errors import DataError, suggestion
+from data_pipeline.references import REFERENCE, Unset, concealed, revealed
 
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens"
 
@@ -22,6 +23,7 @@ NAMED: dict[str, str] = {
 
 # Up to the last `@`, as people type passwords with `@` and `/` in them.
 _USER_INFO = re.compile(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/?#]+)@")
+_LOGIN_BY_REFERENCE = re.compile(rf"(([^:]*|{REFERENCE.pattern}):)?{REFERENCE.pattern}@")
 _QUERY = re.compile(r"(://[^\s?]+)\?[^\s'\")]+")
 
 
@@ -39,9 +41,32 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
+def is_path(location: str) -> bool:
+    """Of this machine. What a variable stands for is up to the machine that reads it."""
+    return not (is_url(location) or REFERENCE.search(location))
+
+
+def actual(key: str, location: str) -> str:
+    """With the values of the variables that it names."""
+    try:
+        return revealed(location)
+    except Unset as error:
+        raise DataError(f"data.{key}: {error}") from None
+
+
 def without_logins(text: str, mark: str = "") -> str:
-    """Remove user names, passwords and queries from every URL in a text, or put `mark` in their place."""
-    return _QUERY.sub(r"\1" + (mark and f"?{mark}"), _USER_INFO.sub(mark and f"{mark}@", text))
+    """Remove user names, passwords and queries from every URL in a text, or put `mark` in their place.
+
+    Those that take their secret from a variable stay, with the reference for the value.
+    """
+
+    def login(found: re.Match[str]) -> str:
+        return found[0] if _LOGIN_BY_REFERENCE.fullmatch(found[0]) else mark and f"{mark}@"
+
+    def query(found: re.Match[str]) -> str:
+        return found[0] if REFERENCE.search(found[0], len(found[1])) else found[1] + (mark and f"?{mark}")
+
+    return _QUERY.sub(query, _USER_INFO.sub(login, concealed(text)))
 
 
 def local_matches(location: str) -> list[Path]:
@@ -55,9 +80,10 @@ def local_matches(location: str) -> list[Path]:
 
 
 def check_exists(key: str, location: str) -> None:
-    if is_url(location) or local_matches(location):
+    place = actual(key, location)
+    if is_url(place) or local_matches(place):
         return
-    path = Path(location).expanduser()
+    path = Path(place).expanduser()
     choices = [*NAMED, "synthetic"] if key == "source" else []
     if os.access(path.parent, os.R_OK) and path.parent.is_dir():
         choices += [sibling.name for sibling in path.parent.iterdir()]

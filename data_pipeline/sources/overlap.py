@@ -7,7 +7,7 @@ from pathlib import Path
 
 from data_pipeline.config import DataConfig
 from data_pipeline.errors import DataError
-from data_pipeline.sources.locations import is_url
+from data_pipeline.sources.locations import actual, is_url
 
 
 def check_apart(config: DataConfig, folder: Path, names: Iterable[str]) -> None:
@@ -15,7 +15,7 @@ def check_apart(config: DataConfig, folder: Path, names: Iterable[str]) -> None:
     for name in names:
         path = (folder / name).expanduser().resolve()
         for key, location in config.locations().items():
-            if not is_url(location) and _covers(location, path):
+            if not is_url(place := actual(key, location)) and _covers(place, path):
                 raise DataError(
                     f"{folder / name} would be written into data.{key}, {location}, and be read as data. "
                     "Write it somewhere else, or narrow that key to the files of the log."

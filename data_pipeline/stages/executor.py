@@ -19,7 +19,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn
 
 from data_pipeline.errors import DataError
-from data_pipeline.sources.locations import without_logins
+from data_pipeline.sources.locations import actual, without_logins
 
 T = TypeVar("T")
 
@@ -113,7 +113,7 @@ def _connect(address: str, scratch: Path) -> Iterator[Any]:
 
     place = f"data.scheduler is {without_logins(address)!r}"
     try:
-        client = Client(address, set_as_default=False)
+        client = Client(actual("scheduler", address), set_as_default=False)
     except (OSError, ValueError):
         raise DataError(
             f"{place}, but no Dask scheduler answers there. Start one, or remove the key."

@@ -21,7 +21,7 @@ def init(
             "--set", metavar="KEY=VALUE", help="Settle a key under `data`: data.columns.user=buyer."
         ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Set aside a config that is in the way.")] = False,
 ) -> None:
     """Check your own data and write a commented config that is ready to sweep."""
     from orchestrator.config.template import write_starter

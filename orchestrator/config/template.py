@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from data_pipeline.atomic import write_atomically
 from data_pipeline.config import DataConfig
 from data_pipeline.errors import DataError, Unsettled, assignments
 from data_pipeline.load import load_manifest
+from data_pipeline.ownership import Owned, set_aside
 from data_pipeline.prepare import prepare
 from data_pipeline.proposals import Proposal, propose
-from data_pipeline.sources.locations import is_url, without_logins
+from data_pipeline.sources.locations import is_path, is_url, without_logins
 from data_pipeline.summary import describe
 from orchestrator.config import load_config
 from orchestrator.config.document import read_document, studies
@@ -39,18 +39,19 @@ def write_starter(
     """Prepare the data, so that the config is known to work, and write it. Returns the lines to show."""
     name = _name(source)
     path = output or Path(f"{name}.yaml")
-    if path.is_dir() or (path.exists() and not force):
-        raise UserError(f"{path} exists. Name another file with --output, or replace it with --force.")
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise UserError(f"--output is {path}, but a config's name ends in .yaml.")
+    owned = Owned(path.parent, error=UserError)
+    if not (force and path.is_file()):
+        owned.check([path.name])
     if stray := [option for option in overrides if not option.startswith("data.")]:
         raise UserError(f"--set {stray[0]}: init takes keys under `data`. Edit the config for the others.")
     tables = {key: {"source": table} for key, table in {"items": items, "users": users}.items() if table}
     study = read_document(studies()[STUDY])
     recipe: dict[str, Any] = {key: study[key] for key in ("defaults", "variants") if key in study}
-    data = load_config({"name": name, "data": {"source": source, **tables}, **recipe}, overrides).data
+    config = load_config({"name": name, "data": {"source": source, **tables}, **recipe}, overrides)
     try:
-        data, proposals = _with_proposals(data, overrides)
+        data, proposals = _with_proposals(config.data, overrides)
         manifest = load_manifest(prepare(data))
     except DataError as error:
         if key := re.findall(r"(?:[Ss]et|in|Check) (data\.[\w.]*\w)", str(error)):
@@ -79,13 +80,14 @@ def write_starter(
     ]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, "\n".join(lines).encode())
+        if force and path.is_file():
+            set_aside(path.parent, path.name)
+        owned.write({path.name: "\n".join(lines)})
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror}. Name another with --output.") from None
-    read = {"item": [feature["name"] for feature in manifest["features"]["item"]], "user": ()}
     return [
         *(f"{each.reason} So the config sets {assignments(each.settings)}." for each in proposals),
-        *describe(manifest, read),
+        *describe(manifest, config.columns_read(manifest)),
         *(f"To use {table.name} too, uncomment `{key}` in the config." for key, table in nearby.items()),
         f"Wrote {path}. Next: pinsweep sweep {shlex.quote(str(path))}",
     ]
@@ -193,7 +195,7 @@ def _table_section(given: dict[str, Any], role: str, manifest: dict[str, Any]) -
 
 def _relative(location: str, folder: Path) -> str:
     """Relative to the config where the two are close, so that they can move together."""
-    if is_url(location) or not Path(location).is_relative_to(folder.parent):
+    if not is_path(location) or not Path(location).is_relative_to(folder.parent):
         return location
     relative = Path(os.path.relpath(location, folder)).as_posix()
     return relative if re.search(r"[./]", relative) else f"./{relative}"  # not to be taken for a named set

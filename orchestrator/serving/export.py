@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from torch import Tensor
 
 from data_pipeline.atomic import scratch_beside
-from data_pipeline.ownership import Owned, parquet_columns, read_ledger
+from data_pipeline.ownership import Owned, parquet_columns, read_ledger, starts_with
 from models.vectors import VectorScorer
 from orchestrator.errors import UserError
 from orchestrator.packages import PACKAGES
@@ -59,7 +59,9 @@ def check_output(folder: Path) -> Owned:
             name in FILES or name.startswith(tuple(f"{MODEL}/code/{each}/" for each in PACKAGES))
         )
 
-    unrecorded = (folder / SAVED / RECORD).is_file() and FILES[-1] not in read_ledger(folder)
+    record = folder / SAVED / RECORD
+    is_export = record.is_file() and starts_with(record, b'{\n "format_version"')
+    unrecorded = is_export and FILES[-1] not in read_ledger(folder)
     owned = Owned(folder, looks_ours, UserError)
     owned.check([*FILES, *owned.recorded(MODEL)])
     if (folder / ITEMS).exists() and "vector" not in (parquet_columns(folder / ITEMS) or ["vector"]):

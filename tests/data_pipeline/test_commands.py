@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from data_pipeline.load import load, load_labels
+from data_pipeline.ownership import SET_ASIDE
 from data_pipeline.prepare import prepare
 from orchestrator.commands.app import main
 from orchestrator.config import load_config
@@ -122,6 +123,7 @@ def test_init_replaces_nothing_unasked(pinsweep):
     assert (Path("orders.yaml").read_text(), Path("orders.csv").read_text()) == ("mine", ORDERS)
     assert pinsweep("init", "orders.csv", "--force")[0] == 0
     assert load_config("orders.yaml").name == "orders"
+    assert [path.read_text() for path in Path(SET_ASIDE).rglob("orders.yaml")] == ["mine"]
 
 
 def test_prepare_refuses_a_missing_file_without_a_traceback(pinsweep):

@@ -130,6 +130,33 @@ def test_a_url_is_read_afresh_and_its_secrets_are_not_kept(server, prepared, tmp
     assert items_of(prepared(url))["test"] == "1"
 
 
+@pytest.mark.parametrize(
+    ("source", "value", "fetched"),
+    [
+        ("{server}/log.csv?signature=${{env:KEY}}", "hunter2", "/log.csv?signature=hunter2"),
+        ("http://me:${{env:KEY}}@{host}/log.csv", "hunter/2@", "/log.csv"),
+        ("${{env:KEY}}", "{server}/hunter/log.csv?s=1", "/hunter/log.csv?s=1"),
+        ("${{env:KEY}}/log.csv", "{folder}/hunter", None),
+    ],
+)
+def test_a_location_takes_its_secret_from_a_variable(source, value, fetched, server, prepared, monkeypatch):
+    address, folder, requests = server
+    names = {"server": address, "host": address.removeprefix("http://"), "folder": folder}
+    source = source.format(**names)
+    with pytest.raises(DataError, match=r"data\.source: the environment variable KEY is not set"):
+        prepared(source)
+    monkeypatch.setenv("KEY", value.format(**names))
+    with pytest.raises(DataError, match=r"404|no such file") as error:
+        prepared(source)
+    (folder / "hunter").mkdir()
+    for place in folder, folder / "hunter":
+        (place / "log.csv").write_text(LOG)
+    result = prepared(source)
+    assert items_of(result) == ITEMS and requests[-1:] == ([fetched] if fetched else [])
+    assert DataConfig(source=source).anchored(folder).public()["source"] == source
+    assert "hunter" not in f"{error.value} {json.dumps(result.manifest)}"
+
+
 def test_a_url_is_not_downloaded_while_its_etag_is_the_same(server, prepared):
     address, folder, fetched = server
     (folder / "log.csv").write_text(LOG)

@@ -12,7 +12,7 @@ import yaml
 
 from data_pipeline.config import DataConfig
 from data_pipeline.sources.files import named_copy
-from data_pipeline.sources.locations import NAMED, is_url, local_matches, named_folder
+from data_pipeline.sources.locations import NAMED, is_path, local_matches, named_folder
 from orchestrator.config import SweepConfig
 from orchestrator.errors import UserError
 from orchestrator.packages import PACKAGES, ROOT
@@ -65,7 +65,7 @@ def _copy_data(data: DataConfig, folder: Path) -> DataConfig:
         _copy(file, folder / NAMED_DATA / file.relative_to(named_folder()))
     moved, size = {}, 0
     for key, location in data.locations().items():
-        matches = [] if is_url(location) else local_matches(location)
+        matches = local_matches(location) if is_path(location) else []
         if not matches:
             continue
         size += _size(matches)

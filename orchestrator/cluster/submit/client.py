@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import shlex
-import tarfile
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from urllib.parse import urlsplit
 from rich.console import Console
 
 from data_pipeline.atomic import PARTIAL
+from data_pipeline.sources.archives import extract_tar
 from orchestrator.cluster.submit.bundle import KEY, copy_sweep, seal
 from orchestrator.cluster.submit.jobs import JobDetails, Jobs
 from orchestrator.config import SweepConfig
@@ -136,8 +136,8 @@ class Submissions:
         with open_store(folder) as store, ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder, suffix=PARTIAL)))
             self._jobs.download(details, archive_name(job), scratch / "archive")
-            with tarfile.open(scratch / "archive") as archive:
-                archive.extractall(scratch / "copy", filter="data")
+            with (scratch / "archive").open("rb") as archive:
+                extract_tar(archive, scratch / "copy", f"The output of {job}")
             absorb(store, scratch / "copy")
             mirror = None if mirrored else stack.enter_context(Mirror(folder))
             write_summaries(folder, Console())
