@@ -1,4 +1,4 @@
-"""Kills sweeps with SIGKILL at random moments, runs each again, and compares it with an undisturbed one.
+"""Kills sweeps at random moments and amid writes, and compares each rerun with an undisturbed sweep.
 
     python scripts/kill_drill.py --runs 20
 
@@ -9,6 +9,7 @@ import argparse
 import itertools
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -39,17 +40,23 @@ PHASES = {
     "reporting": "out/results.parquet",
 }
 """The file whose appearance begins each phase."""
+WRITES = {
+    "a checkpoint": ("out/trials/.*.partial", "out/trials/*/.checkpoint*.partial"),
+    "a report": ("out/.report*.partial", "out/report/.*.partial"),
+    "to MLflow": ("mlflow.db-journal",),
+}
+"""Files that exist only while each write is under way."""
 FAULTS = [
-    ("driver", "training"),
-    ("worker", "training"),
-    ("everything", "reporting"),
-    ("driver", "preparing"),
-    ("everything", "training"),
-    ("driver", "reporting"),
-    ("worker", "training"),
-    ("everything", "preparing"),
-    ("driver", "training"),
-    ("everything", "starting"),
+    ("everything", "training", "a checkpoint"),
+    ("worker", "training", None),
+    ("everything", "reporting", "a report"),
+    ("driver", "preparing", None),
+    ("everything", "training", "to MLflow"),
+    ("driver", "training", "a checkpoint"),
+    ("everything", "starting", None),
+    ("everything", "reporting", "to MLflow"),
+    ("driver", "reporting", None),
+    ("everything", "training", None),
 ]
 
 
@@ -96,18 +103,41 @@ def undisturbed(folder: Path) -> dict[str, float]:
     return lengths | {"training": min(lengths["training"], last - first)}
 
 
-def disturb(folder: Path, victim: str, phase: str, delay: float) -> bool:
+def freeze_amid(write: str, folder: Path, family: list[psutil.Process]) -> bool:
+    """Holds every process still in the middle of that write. False if the driver, the first, ends before."""
+
+    def under_way() -> bool:
+        return any(any(folder.glob(pattern)) for pattern in WRITES[write])
+
+    while family[0].is_running() and family[0].status() != psutil.STATUS_ZOMBIE:
+        if under_way():
+            signal_all(family, signal.SIGSTOP)
+            if under_way():
+                return True
+            signal_all(family, signal.SIGCONT)
+    return False
+
+
+def signal_all(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def disturb(folder: Path, victim: str, phase: str, write: str | None, delay: float) -> bool:
     """Says whether the victim was still there to be killed."""
     driver = start(folder)
     reach(phase, folder, driver)
     time.sleep(delay)
     if driver.poll() is not None:
         return False
+    if write and not freeze_amid(write, folder, [driver, *driver.children(recursive=True)]):
+        finish(folder, driver)
+        return False
     family = driver.children(recursive=True)
     victims = {"driver": [driver], "worker": ray_workers(driver.pid), "everything": [driver, *family]}[victim]
-    for process in victims:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    signal_all(victims, signal.SIGKILL)
+    signal_all(family, signal.SIGCONT)
     if victim == "worker":
         finish(folder, driver)
     driver.wait()
@@ -128,13 +158,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         reference = Path(scratch, "reference")
         lengths = undisturbed(reference)
-        for run, (victim, phase) in zip(range(1, options.runs + 1), itertools.cycle(FAULTS)):
-            delay = rng.uniform(0, 0.9 * lengths[phase])
-            while not disturb(folder := Path(tempfile.mkdtemp(dir=scratch)), victim, phase, delay):
+        for run, (victim, phase, write) in zip(range(1, options.runs + 1), itertools.cycle(FAULTS)):
+            delay = rng.uniform(0, (0.3 if write else 0.9) * lengths[phase])
+            while not disturb(folder := Path(tempfile.mkdtemp(dir=scratch)), victim, phase, write, delay):
                 delay /= 2
             check_same_figures(folder / "out", reference / "out")
             check_mlflow(f"sqlite:///{folder / 'mlflow.db'}", folder / "out")
-            print(f"run {run}: killed {victim} {delay:.2f} s into {phase}: identical", flush=True)
+            assert not (left := list((folder / "out").rglob("*.partial"))), f"left behind: {left}"
+            moment = f"while writing {write}, in" if write else f"{delay:.2f} s into"
+            print(f"run {run}: killed {victim} {moment} {phase}: identical", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.errors import UserError
-from orchestrator.tracking import check_store, store
+from orchestrator.tracking import check_store
+from orchestrator.tracking.backend import checks
 from orchestrator.tracking.follow import Follower
 
 # The schema version of MLflow 2.16. For want of a newer table, MLflow would migrate this on opening it.
@@ -79,7 +80,7 @@ def test_a_server_that_is_down_is_only_mentioned(server, monkeypatch):
     assert check_store() is None
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as impatient:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:hunter2@127.0.0.1:{silent.getsockname()[1]}")
-        impatient.setattr(store, "PATIENCE_SECONDS", 0.1)
+        impatient.setattr(checks, "PATIENCE_SECONDS", 0.1)
         assert "Training goes on" in check_store()
     assert "refused" in check_store() and "hunter2" not in check_store()
 
