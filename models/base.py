@@ -123,6 +123,9 @@ class Learner:
         """For between epochs, if one is at hand that costs less than one built from the weights."""
         return None
 
+    def end(self) -> None:
+        """Nothing more will be asked: a chance to free memory before the last evaluation."""
+
 
 class ClosedForm(Learner):
     """Fits in one epoch, by a function from the seed to the weights."""

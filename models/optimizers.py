@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import torch
@@ -35,6 +36,9 @@ def learning_rate(config: TrainConfig, step: int, steps: int) -> float:
 class Optimizer(Protocol):
     def state(self) -> dict[str, Tensor]:
         """Maps "parameter/quantity" to tensors of the parameter's shape."""
+
+    def stepping(self) -> AbstractContextManager[None]:
+        """Around an epoch's steps. Outside it, gradients take no memory."""
 
     def step(self, rate: float, number: int) -> None:
         """Apply the gradients, and clear them."""
@@ -70,6 +74,9 @@ class TorchOptimizer:
         self.fused = kind is torch.optim.Adam and all(weight.is_cuda for weight in named.values())
         fused = {"fused": True} if self.fused else {}
         self.inner = kind(named.values(), config.learning_rate, **options, **fused)
+
+    def stepping(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def restore(self, state: dict[str, Tensor], steps_done: int) -> None:
         for key, value in state.items():

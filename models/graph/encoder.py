@@ -60,22 +60,25 @@ class Encoder(nn.Module):
         seeds, n_nodes, depth = len(step.batch.bounds) - 1, len(sampler.degree), self.config.depth
         n_items = len(step.batch.nodes) // seeds
         h = self.inputs(place(Level.repeated(np.arange(n_nodes), seeds))).unflatten(0, (seeds, -1))
+        if not depth:
+            return self._output([h[:, :n_items].flatten(0, 1)], place(step.batch)).unflatten(0, (seeds, -1))
         states = [h]
         for layer in reversed(range(depth)):
-            parts, needed = [], n_nodes if layer else n_items
+            needed = n_nodes if layer else n_items
+            out = h.new_empty(seeds, needed, h.shape[2])
             for nodes in np.array_split(np.arange(needed), -(-needed // NODES_PER_BLOCK)):
-                targets = Level.repeated(nodes, seeds)
+                targets, own = Level.repeated(nodes, seeds), slice(nodes[0], nodes[-1] + 1)
                 edges = sampler.neighbors_at_inference(targets, step, layer, self.config.any_size)
                 hop = sampler.connect(targets, edges, sampler.degree)
                 hop, rows = place(
                     (hop, (hop.sources.seed_of_row() * n_nodes + hop.sources.nodes).astype(np.uint32))
                 )
-                sources = ops_for(rows).take(h.flatten(0, 1), rows)
-                parts.append(self._layer(depth - 1 - layer, sources, Block(hop)).unflatten(0, (seeds, -1)))
-            h = torch.cat(parts, dim=1)
-            states.append(h)
-        states = [state[:, :n_items].flatten(0, 1) for state in states]
-        return self._output(states, place(step.batch)).unflatten(0, (seeds, -1))
+                part = self._layer(depth - 1 - layer, ops_for(rows).take(h.flatten(0, 1), rows), Block(hop))
+                if not layer:
+                    part = self._output([*(each[:, own].flatten(0, 1) for each in states), part], hop.targets)
+                out[:, own] = part.unflatten(0, (seeds, -1))
+            states.append(h := out)
+        return h
 
     def _layer(self, depth: int, h: Tensor, block: Block) -> Tensor:
         config = self.config

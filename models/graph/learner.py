@@ -69,15 +69,19 @@ class GraphLearner(Learner):
         network, optimizer = self.network.state_dict(), self.optimizer.state()
         return self._of_seed(prefixed("network/", network) | prefixed("optimizer/", optimizer), seed)
 
+    def end(self) -> None:
+        del self.network, self.optimizer, self._vectors
+
     def train(self, epoch: int) -> Tensor:
         """Gives the losses as `[steps, seeds]`, without waiting for the device."""
         config, network, losses = self.recipe.train, self.network.train(), []
         self._epoch, self._vectors = epoch, None
         torch.manual_seed(generator(self.seeds[0], Stream.DROPOUT, epoch).integers(2**63))
-        for number, batch in enumerate(self.epoch_batches(epoch), (epoch - 1) * self.steps + 1):
-            loss = network(batch, self.dtype).view(len(self.seeds), -1).mean(dim=1)
-            descend(config, self.optimizer, loss, network.matrices, number, config.epochs * self.steps)
-            losses.append(loss.detach())
+        with self.optimizer.stepping():
+            for number, batch in enumerate(self.epoch_batches(epoch), (epoch - 1) * self.steps + 1):
+                loss = network(batch, self.dtype).view(len(self.seeds), -1).mean(dim=1)
+                descend(config, self.optimizer, loss, network.matrices, number, config.epochs * self.steps)
+                losses.append(loss.detach())
         return torch.stack(losses)
 
     def vectors(self, epoch: int) -> Tensor:

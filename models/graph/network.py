@@ -69,7 +69,11 @@ class Network(nn.Module):
         )
         bias = items.new_zeros(len(items))
         if self.as_target is not None:
-            offset, bias = self.as_target.index_select(0, ids).split(items.shape[1], dim=1)
+            if self.as_target.grad is None:
+                rows = self.as_target.index_select(0, ids)
+            else:  # Add to the gradient that stands ready, and make no second one of its size.
+                rows = functional.embedding(ids, self.as_target, sparse=True)
+            offset, bias = rows.split(items.shape[1], dim=1)
             items, bias = items + offset, bias[:, 0]
         corrected = bias - self.log_expected[ids] if self.objective.loss == "softmax" else bias
         scores = ops.scores(queries, items, batch.candidates)

@@ -21,7 +21,7 @@ def targets_of(model: EncoderConfig, recipe: Recipe, weights: Tensors) -> Tensor
         return weights["targets"]
     targets = functional.pad(weights["vectors"], (0, 1))
     if "network/as_target" in weights:
-        targets = targets + weights["network/as_target"]
+        targets += weights["network/as_target"]
     if model.euclidean(recipe):
         targets[:, -1] = weights["vectors"].square().sum(dim=1) / -2
     return targets

@@ -148,7 +148,7 @@ class Store:
         return next((epoch for epoch in sorted(checkpoints, reverse=True) if is_sound(checkpoints[epoch])), 0)
 
     def checkpoint(self, identity: str, epoch: int) -> Path:
-        return self._checkpoints(identity)[epoch]
+        return self._checkpoints(identity)[epoch].absolute()  # A worker has another working folder.
 
     def begin(self, identity: str, epoch: int = 0) -> None:
         """Marks the trial as running from `epoch`, and forgets what an earlier attempt did after it."""

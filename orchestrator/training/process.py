@@ -47,9 +47,20 @@ def set_up_for_training(device: str, threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def return_freed_memory() -> None:
+    """An epoch's steps are over, and what `_keep_freed_memory` held for them is wanted for evaluation."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
 @cache
 def _keep_freed_memory() -> None:
     """Otherwise glibc returns a step's arrays to the system, and the next step faults each page in again."""
-    if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+    if libc := _glibc():
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc" else None

@@ -2,6 +2,7 @@
 
 import json
 import math
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -17,7 +18,7 @@ from models.base import Diverged, Scorer, Tensors, prefixed, section
 from models.vectors import VectorScorer
 from orchestrator.evaluation.evaluator import Evaluation, Evaluator
 from orchestrator.evaluation.timelines import Merged, folded, training_data
-from orchestrator.training.process import set_up_for_training
+from orchestrator.training.process import return_freed_memory, set_up_for_training
 from orchestrator.training.records import Epoch, Event, Failed, Finished
 from orchestrator.training.settings import TrialSettings
 
@@ -74,6 +75,7 @@ class Trainer:
             self.epoch += 1
             began = time.perf_counter()
             values = dict(zip(self.running, self.learner.train_epoch(self.epoch), strict=True))
+            return_freed_memory()
             trained = time.perf_counter()
             weights = {seed: self._weights(seed, values[seed]) for seed in self.running}
             shared, events = time.perf_counter() - trained, []
@@ -140,8 +142,12 @@ class Trainer:
         stalled = self.epoch - reached.best_epoch >= (self.settings.train.patience or math.inf)
         if not stalled and self.epoch < self.settings.epochs:
             return [epoch]
+        if self.running == [seed]:
+            self.learner.end()
+        del weights
         # The reported figures must be those of the weights that are saved.
         if at_hand or reached.best_epoch != self.epoch:
+            del scorer
             return [epoch, self._outcome(seed, self._scorer(self._best[seed]))]
         return [epoch, self._outcome(seed, scorer, None if self.settings.evaluate.users else evaluation)]
 
@@ -174,7 +180,7 @@ class Trainer:
             reached.eval_seconds,
             evaluation.metrics,
             evaluation.ranks,
-            safetensors.torch.save(weights, FORMAT),
+            _serialised(weights),
             isinstance(scorer, VectorScorer) and _collapsed(scorer.vectors),
             evaluation.details,
             "+".join(reached.devices),
@@ -225,6 +231,13 @@ def _read(checkpoint: Path | bytes) -> Tensors:
         with safetensors.safe_open(checkpoint, "pt") as file:
             tensors[name] = file.get_tensor(name).clone()
     return tensors
+
+
+def _serialised(tensors: Tensors) -> bytes:
+    """By way of a file, as `safetensors.torch.save` holds two copies."""
+    with tempfile.TemporaryDirectory() as folder:
+        safetensors.torch.save_file(tensors, file := Path(folder, "weights"), FORMAT)
+        return file.read_bytes()
 
 
 def _copied(tensors: Tensors) -> Tensors:

@@ -55,9 +55,10 @@ def test_other_files_are_never_replaced(write, tmp_path):
     source = write(LOG)
     output = prepare(DataConfig(source=source), tmp_path / "out")
     (output / "notes.txt").write_text("mine")
-    for folder in (output, source.parent, source):
-        with pytest.raises(DataError, match="Name a new or empty folder"):
-            prepare(DataConfig(source="synthetic"), folder)
+    for folder in (output, source.parent):
+        assert load(prepare(DataConfig(source="synthetic"), folder)).n_users == 600
+    with pytest.raises(DataError, match="is a file, where a folder is needed"):
+        prepare(DataConfig(source="synthetic"), source)
     assert (output / "notes.txt").read_text() == "mine"
     assert source.read_text() == LOG
 

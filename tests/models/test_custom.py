@@ -1,6 +1,5 @@
 """A user's own model, through the commands."""
 
-import itertools
 import os
 import subprocess
 import sys
@@ -201,8 +200,8 @@ def test_a_batch_holds_training_events_with_their_past_and_unseen_negatives(smal
 def test_the_example_is_searched_on_ray_and_its_export_is_served_without_its_folder(pinsweep, tmp_path):
     for name in "custom.yaml", "my_model.py":
         Path(name).write_text(Path(FOLDERS[0], name).read_text())
-    options = ["variants.simgcl.model.options.contrast={grid: [0.01, 0.1]}", "train.epochs=4"]
-    status, shown, said = pinsweep("sweep", "custom.yaml", *itertools.chain(*(("--set", o) for o in options)))
+    grid = "variants.simgcl.model.options.contrast={grid: [0.01, 3]}"
+    status, shown, said = pinsweep("sweep", "custom.yaml", "--set", grid)
     assert status == 0 and "the search chose" in shown and "simgcl is better than popularity" in shown, said
     curves = load_curves("runs/custom").query("variant == 'simgcl'")
     np.testing.assert_allclose(curves.loss, curves.loss_bpr + curves.loss_contrast, rtol=1e-5)

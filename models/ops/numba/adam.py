@@ -1,7 +1,8 @@
 """Adam as a kernel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,18 +26,30 @@ class KernelAdam:
         self, config: TrainConfig, named: dict[str, Any], tables: Sequence[Any], state: dict[str, Tensor]
     ) -> None:
         self.config, [self.table] = config, tables
-        self._state: dict[str, Tensor] = {}
-        self._arrays = []
-        for name, weight in named.items():
-            weight.grad = torch.zeros_like(weight)
-            keys = f"{name}/exp_avg", f"{name}/exp_avg_sq"
-            self._state |= {key: state[key] if key in state else torch.zeros_like(weight) for key in keys}
-            lazy = weight is self.table and config.optimizer == "lazy_adam"
-            tensors = weight, weight.grad, *(self._state[key] for key in keys)
-            self._arrays.append(
-                (lazy, [t.detach().numpy().reshape(-1, t.shape[-1] if lazy else t.numel()) for t in tensors])
-            )
+        self._named = named
+        self._state = {
+            key: state[key] if key in state else torch.zeros_like(weight)
+            for name, weight in named.items()
+            for key in (f"{name}/exp_avg", f"{name}/exp_avg_sq")
+        }
+        self._arrays: list[tuple[bool, list[np.ndarray]]] = []
         self._seen = np.zeros(self.table.shape[:2].numel(), np.bool_)
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        self._arrays = [self._with_gradient(name, weight) for name, weight in self._named.items()]
+        try:
+            yield
+        finally:
+            self._arrays = []
+            for weight in self._named.values():
+                weight.grad = None
+
+    def _with_gradient(self, name: str, weight: Any) -> tuple[bool, list[np.ndarray]]:
+        weight.grad = torch.zeros_like(weight)
+        lazy = weight is self.table and self.config.optimizer == "lazy_adam"
+        tensors = weight, weight.grad, self._state[f"{name}/exp_avg"], self._state[f"{name}/exp_avg_sq"]
+        return lazy, [t.detach().numpy().reshape(-1, t.shape[-1] if lazy else t.numel()) for t in tensors]
 
     def state(self) -> dict[str, Tensor]:
         return self._state

@@ -111,4 +111,4 @@ def test_the_command_refuses_bad_input(tmp_path, capsys):
     assert "holds no sweep" in capsys.readouterr().err
     MadeUpSweep(tmp_path, {"a": Spec()})
     assert pinsweep("report", tmp_path, "--output", tmp_path / "sweep.json") == 2
-    assert "Choose another --output" in capsys.readouterr().err
+    assert "choose another --output" in capsys.readouterr().err

@@ -14,6 +14,7 @@ import requests
 import yaml
 
 from data_pipeline.load import load_labels
+from data_pipeline.ownership import LEDGER
 from orchestrator.results import load_sweep
 from orchestrator.serving import load_model
 from orchestrator.serving.export import export_model
@@ -86,7 +87,12 @@ def test_the_model_has_a_signature_and_no_pickle(exported):
         "model.safetensors",
     }
     assert not [file for file in files if file.suffix != ".safetensors" and file.read_bytes()[:1] == b"\x80"]
-    assert sorted(entry.name for entry in exported.iterdir()) == ["items.parquet", "model", "users.parquet"]
+    assert sorted(entry.name for entry in exported.iterdir()) == [
+        LEDGER,
+        "items.parquet",
+        "model",
+        "users.parquet",
+    ]
 
 
 def test_the_served_model(run, ask):
@@ -126,14 +132,14 @@ def test_a_baseline_replaces_an_export_and_leaves_no_stale_vectors(run, exported
     (folder / "notes.txt").write_text("mine")
     status, shown, _ = pinsweep("export", run, "--variant", "markov", "-o", folder)
     assert status == 0 and "has no vectors" in shown
-    assert sorted(entry.name for entry in folder.iterdir()) == ["model", "notes.txt"]
+    assert sorted(entry.name for entry in folder.iterdir()) == [LEDGER, "model", "notes.txt"]
     assert load_model(folder).for_users() == load_model(run, "markov").for_users()
 
 
 def test_other_files_are_never_overwritten(run, pinsweep, tmp_path):
     (tmp_path / "items.parquet").write_text("mine")
     status, _, said = pinsweep("export", run, "-o", tmp_path)
-    assert status == 2 and "would be overwritten" in said
+    assert status == 2 and "would be replaced" in said
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
 

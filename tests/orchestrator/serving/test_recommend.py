@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from data_pipeline.load import load, load_labels
 from orchestrator.errors import UserError
 from orchestrator.results import load_sweep
-from orchestrator.serving import load_model, recommender, refit
+from orchestrator.serving import load_model, recommender
 from orchestrator.serving.choice import choose
 from orchestrator.serving.recommender import Recommender
+from orchestrator.training.trainer import Trainer
 
 TINY = "{train: {epochs: 1, batches: 5}}"
 
@@ -122,12 +123,12 @@ def test_a_refit_keeps_the_schedule_stops_at_the_best_epoch_and_is_kept(run, tmp
     run, trainers = shutil.copytree(run, tmp_path / "run"), []
     edit(load_sweep(run).trials_of("history")[0], best_epoch=2)
 
-    class Watched(refit.Trainer):
+    class Watched(Trainer):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             trainers.append(self)
 
-    monkeypatch.setattr(refit, "Trainer", Watched)
+    monkeypatch.setattr("orchestrator.training.trainer.Trainer", Watched)
     first, second = (load_model(run, "history", refit=True) for _ in range(2))
     (trainer,) = trainers
     assert (trainer.epoch, trainer.settings.train.epochs) == (2, 3)

@@ -22,6 +22,7 @@ from orchestrator.storage.merge import absorb
 from orchestrator.storage.remote import local_copy, working_copy
 from orchestrator.storage.store import Store
 from orchestrator.sweep.plan import Plan
+from orchestrator.sweep.signals import stoppable
 
 LEASE, LEDGER = Path("remote/lease.json"), ".pinsweep-written.json"
 TRIAL = "0123456789abcdef0123"
@@ -225,7 +226,7 @@ def test_a_sweep_that_lost_its_lease_stops_and_sends_nothing(monkeypatch, rival,
     left, timed_out = {} if rival == "finished" else {"lease.json": claim}, []
 
     def sweep():
-        with working_copy("objects://bucket/mine") as store:
+        with stoppable(), working_copy("objects://bucket/mine") as store:
             monkeypatch.setattr(Objects, "down", True)
             time.sleep(0.1)
             plant(store.trial(TRIAL) / "curve.jsonl")

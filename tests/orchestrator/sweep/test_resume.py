@@ -155,7 +155,7 @@ def test_outputs_that_are_in_use_foreign_or_from_the_future_are_refused(tiny, tr
     with open_store(tmp_path / "out"), pytest.raises(UserError, match="Another sweep is running"):
         train(tiny())
     (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(UserError, match=r"config\.yaml would be overwritten"):
+    with pytest.raises(UserError, match=r"config\.yaml was not written by pinsweep"):
         train(tiny(), ".")
     record = train(tiny()).sweep.trials[0].folder / "record.json"
     record.write_text(json.dumps({"format_version": 99}))

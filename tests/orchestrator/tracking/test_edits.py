@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from data_pipeline.ownership import Owned
 from orchestrator.tracking.follow import Follower
 from tests.orchestrator.report.made_up import Spec
 
@@ -13,9 +14,7 @@ NOTE = "mlflow.note.content"
 
 
 def report(sweep, text):
-    (sweep.folder / "report").mkdir(exist_ok=True)
-    for name in ("report.html", "report/table.tex", "report/table.md"):
-        (sweep.folder / name).write_text(text)
+    Owned(sweep.folder).write(dict.fromkeys(("report.html", "report/table.tex", "report/table.md"), text))
     return sweep
 
 

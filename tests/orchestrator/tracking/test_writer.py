@@ -1,10 +1,9 @@
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from orchestrator.results import load_sweep
+from data_pipeline.ownership import Owned
 from orchestrator.tracking.follow import Follower
 from orchestrator.training.records import Epoch
 from tests.orchestrator.report.made_up import POPULARITY, MadeUpSweep, Spec
@@ -17,9 +16,7 @@ def losses(seed, epochs=4, shift=0.0):
 def test_parents_and_children(database, deliver, tmp_path):
     variants = {"a": Spec(), "it's <b>": Spec(2, {"model": {"hidden": 8}}), "pop": Spec(0, POPULARITY)}
     sweep = MadeUpSweep(tmp_path / "out", variants).train_all()
-    (sweep.folder / "report.html").write_text("<p>")
-    (sweep.folder / "report").mkdir()
-    (sweep.folder / "report" / "training.png").write_text("")
+    Owned(sweep.folder).write({"report.html": "<p>", "report/training.png": "png"})
     deliver(sweep)
     runs = database.runs(sweep)
     assert len(runs) == 3 + 9 and {run.info.status for run in runs.values()} == {"FINISHED"}
@@ -148,11 +145,11 @@ def test_search_candidates_are_apart_from_trials(database, deliver, sweep):
 
 def test_no_credential_is_stored(database, deliver, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2-env")
-    options = {"api_key": "hunter2", "store url": "s3://me:hunter2@bucket/x", "tokens": 5, "a@b": 1}
+    monkeypatch.setenv("HUB", "hunter2")
+    options = {"api_key": "${env:HUB}", "store url": "s3://me:${env:HUB}@bucket/x", "tokens": 5, "a@b": 1}
     variants = {"a": Spec(0, {"model": {"name": "plugin", "path": "mine:Layer", "options": options}})}
     sweep = MadeUpSweep(tmp_path / "out", variants, source="https://host.example/log.csv?sig=hunter2")
     sweep.fail("a", 1, "the key hunter2-env was refused")
-    assert "hunter2" in json.dumps(load_sweep(sweep.folder).variants)
     deliver(sweep)
     assert database.runs(sweep)["a seed 1"].data.params["model.options.tokens"] == "5"
     assert b"hunter2" not in (tmp_path / "mlflow.db").read_bytes()
