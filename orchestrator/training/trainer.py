@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -21,8 +20,8 @@ from orchestrator.evaluation.timelines import Merged, folded, training_data
 from orchestrator.training.process import return_freed_memory, set_up_for_training
 from orchestrator.training.records import Epoch, Event, Failed, Finished
 from orchestrator.training.settings import TrialSettings
+from orchestrator.training.tensors import FORMAT, Snapshot, read, serialised
 
-FORMAT = {"format_version": "1"}
 BEFORE_REFIT = "before_refit/"
 """Under `evaluate.refit`, the prefix of the weights that validation measured."""
 
@@ -62,7 +61,7 @@ class Trainer:
         self.data = data if settings.traits.timed else data.without_times()
         self.running = list(seeds)
         self._reached = {seed: Reached() for seed in seeds}
-        self._best: dict[int, Tensors] = {seed: {} for seed in seeds}
+        self._best = {seed: Snapshot({}) for seed in seeds}
         self._training = training_data(self.data)
         self._evaluator = Evaluator(settings.evaluate, self.data, settings.evaluate.users)
         with set_up_for_training(self.device, self.threads):
@@ -89,7 +88,7 @@ class Trainer:
     def finish(self, seed: int) -> Finished | Failed:
         """End a seed early, with its best epoch so far."""
         with set_up_for_training(self.device, self.threads):
-            outcome = self._outcome(seed, self._scorer(self._best[seed]))
+            outcome = self._outcome(seed)
             self._drop([seed])
             return outcome
 
@@ -97,15 +96,15 @@ class Trainer:
         """The learner's state and the best epoch, written from where they lie. All random draws are keyed by
         the epoch."""
         reached = torch.tensor(list(json.dumps(asdict(self._reached[seed])).encode()), dtype=torch.uint8)
-        tensors = self.learner.state(seed) | prefixed("best/", self._best[seed]) | {"progress": reached}
+        tensors = self.learner.state(seed) | prefixed("best/", self._best[seed].get()) | {"progress": reached}
         safetensors.torch.save_file(tensors, checkpoint, FORMAT)
 
     def _restore(self, checkpoints: Mapping[int, Path | bytes]) -> int:
         states: dict[int, Tensors | None] = dict.fromkeys(self.running)
         for seed in states.keys() & checkpoints.keys():
-            saved = _read(checkpoints[seed])
+            saved = read(checkpoints[seed])
             self._reached[seed] = Reached(**json.loads(bytes(saved.pop("progress").tolist())))
-            self._best[seed] = section(saved, "best/")
+            self._best[seed] = Snapshot(section(saved, "best/"))
             states[seed] = {key: saved[key] for key in saved if not key.startswith("best/")}
         epochs = {reached.epoch for reached in self._reached.values()}
         if len(epochs) > 1:
@@ -131,8 +130,7 @@ class Trainer:
         # Without validation events, as in a refit on all events, the last epoch is the one to keep.
         if values[self.settings.monitor] > reached.best_value or not len(self.data.val):
             reached.best_epoch, reached.best_value = self.epoch, values[self.settings.monitor]
-            self._best[seed] = {}  # Freed first.
-            self._best[seed] = _copied(weights) if self.settings.traits.iterative else weights
+            self._best[seed] = Snapshot(weights, changing=self.settings.traits.iterative)
         reached.epoch = self.epoch
         reached.devices = sorted({*reached.devices, self.device.partition(":")[0]})
         reached.precisions = sorted({*reached.precisions, self.learner.precision})
@@ -148,11 +146,14 @@ class Trainer:
         # The reported figures must be those of the weights that are saved.
         if at_hand or reached.best_epoch != self.epoch:
             del scorer
-            return [epoch, self._outcome(seed, self._scorer(self._best[seed]))]
+            return [epoch, self._outcome(seed)]
         return [epoch, self._outcome(seed, scorer, None if self.settings.evaluate.users else evaluation)]
 
-    def _outcome(self, seed: int, scorer: Scorer, known: Evaluation | None = None) -> Finished | Failed:
-        reached, weights = self._reached[seed], self._best[seed]
+    def _outcome(
+        self, seed: int, scorer: Scorer | None = None, known: Evaluation | None = None
+    ) -> Finished | Failed:
+        reached, weights = self._reached[seed], self._best[seed].get()
+        scorer = scorer or self._scorer(weights)
         evaluation = known or self._final_evaluator(scorer)
         if self.settings.evaluate.refit and len(self.data.val):
             began, data = time.perf_counter(), folded(self.data, "val")
@@ -180,7 +181,7 @@ class Trainer:
             reached.eval_seconds,
             evaluation.metrics,
             evaluation.ranks,
-            _serialised(weights),
+            serialised(weights),
             isinstance(scorer, VectorScorer) and _collapsed(scorer.vectors),
             evaluation.details,
             "+".join(reached.devices),
@@ -218,30 +219,6 @@ def refit(
             return trainer.finish(seed)
         after_epoch(trainer.epoch)
     return outcome
-
-
-def _read(checkpoint: Path | bytes) -> Tensors:
-    """A tensor at a time, so that the file is never in memory beside its content."""
-    if isinstance(checkpoint, bytes):
-        return _copied(safetensors.torch.load(checkpoint))  # aligned, as those of an undisturbed run are
-    with safetensors.safe_open(checkpoint, "pt") as file:
-        names = file.keys()
-    tensors = {}
-    for name in names:
-        with safetensors.safe_open(checkpoint, "pt") as file:
-            tensors[name] = file.get_tensor(name).clone()
-    return tensors
-
-
-def _serialised(tensors: Tensors) -> bytes:
-    """By way of a file, as `safetensors.torch.save` holds two copies."""
-    with tempfile.TemporaryDirectory() as folder:
-        safetensors.torch.save_file(tensors, file := Path(folder, "weights"), FORMAT)
-        return file.read_bytes()
-
-
-def _copied(tensors: Tensors) -> Tensors:
-    return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
 def _of_split(named: Any, split: str) -> Any:

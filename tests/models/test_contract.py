@@ -52,8 +52,9 @@ def test_it_learns_and_is_what_its_traits_say(name, sweep):
 
 @each_model
 def test_a_trial_repeats_and_resumes_exactly_and_only_a_seeded_one_depends_on_its_seed(
-    name, sweep, fit, checkpoint
+    name, sweep, fit, checkpoint, monkeypatch
 ):
+    monkeypatch.setattr("orchestrator.training.tensors.IN_MEMORY_BYTES", 0)  # as for a large model
     settings, data = load_config(CONFIG).variants[name], load(sweep.data)
     [trial], trainer = sweep.trials_of(name), Trainer(settings, data, [1])
     events = trainer.train_epoch()
