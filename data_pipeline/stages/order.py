@@ -134,7 +134,7 @@ def _forget_order_within_baskets(rows: Rows, seed: int) -> None:
 def _first_of(user: np.ndarray, *keys: np.ndarray) -> Mask:
     """Each user's first row with each value of the keys. `user` is sorted."""
     order, same = stable_order(user, *keys), user[1:] == user[:-1]
-    for key in (key[order] for key in keys):
+    for key in (key.take(order) for key in keys):
         same &= key[1:] == key[:-1]
     first = np.ones(len(user), np.bool_)
     first[order[1:][same]] = False

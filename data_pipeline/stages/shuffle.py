@@ -60,7 +60,8 @@ class Scattered:
 def take(rows: Rows, which: np.ndarray) -> Rows:
     if which.dtype == np.bool_ and which.all():
         return rows
-    return {name: values[which] for name, values in rows.items()}
+    pick = np.ndarray.__getitem__ if which.dtype == np.bool_ else np.ndarray.take  # the quicker for each
+    return {name: pick(values, which) for name, values in rows.items()}
 
 
 def save(rows: Rows, folder: Path) -> Slice:

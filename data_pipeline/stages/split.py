@@ -72,7 +72,7 @@ def _hold_out(rows: Rows, config: DataConfig) -> None:
     """Sets the part of whole baskets. Without `ties: together`, each event is one."""
     split, user, part, opens = config.split, rows["user"], rows["part"], None
     if config.together and (joined := tied(rows)).any():
-        opens = np.flatnonzero(np.r_[True, ~joined])
+        opens = np.r_[True, ~joined]
         user, part = user[opens], part[opens]
     if isinstance(split, LastSplit):
         starts, lengths = runs(user)
@@ -83,7 +83,11 @@ def _hold_out(rows: Rows, config: DataConfig) -> None:
     elif isinstance(split, FileSplit) and isinstance(split.val, float):
         trained = part == TRAIN
         part[trained] = _dealt(user[trained], {VAL: split.val}, split.ordered, config.seed)
-    rows["part"] = part if opens is None else np.repeat(part, np.diff(opens, append=len(rows["user"])))
+    if opens is None:
+        rows["part"] = part
+    else:
+        later = np.flatnonzero(~opens)
+        rows["part"][opens], rows["part"][later] = part, part[later - np.arange(1, len(later) + 1)]
 
 
 def _dealt(user: np.ndarray, shares: dict[int, float], ordered: bool, seed: int) -> NDArray[np.int8]:
