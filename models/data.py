@@ -131,9 +131,18 @@ class Queries:
 
     def matrix(self) -> sparse.csr_array:
         """Queries × items, 1 where the history has the item."""
-        start, items = self.bags()
+        long = self.end - self.first > self.n_items
+        start, items = replace(self, end=np.where(long, self.first, self.end)).bags()
         had = sparse.csr_array((np.ones(len(items), bool), items, start), shape=(len(self), self.n_items))
         had.sum_duplicates()
+        # Histories that are mostly repeats share one pass, which finds where each item first comes.
+        for first in np.unique(self.first[long]):
+            rows = np.flatnonzero(long & (self.first == first))
+            last = self.end[rows].max()
+            since = np.full(self.n_items, last)
+            np.minimum.at(since, self.items[first:last], np.arange(first, last))
+            row, item = np.nonzero(since < self.end[rows, None])
+            had += sparse.csr_array((np.ones(len(row), bool), (rows[row], item)), shape=had.shape)
         return had.astype(np.float32)
 
     def _per_query(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import pytest
 
 from data_pipeline.load import load, load_labels
 from models.base import Scorer
+from models.data import Queries
 from models.vectors import VectorScorer
 from orchestrator import load_model, load_sweep, run_sweep
 from orchestrator.config import load_config
@@ -66,6 +67,15 @@ def test_a_trial_repeats_and_resumes_exactly_and_only_a_seeded_one_depends_on_it
     assert events[-1].metrics == trial.metrics
     other = Trainer(settings, data, [2]).train_epoch()[0]
     assert (other.values["val_mrr"] != events[0].values["val_mrr"]) == settings.traits.seeded
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_matrix_of_queries_marks_each_item_of_each_history_once(seed):
+    rng = np.random.default_rng(seed)
+    items, first = rng.integers(12, size=100), rng.choice([0, 40, 45], 30)
+    end = first + rng.integers(40, size=30)
+    expected = [[item in items[a:b] for item in range(12)] for a, b in zip(first, end, strict=True)]
+    np.testing.assert_array_equal(Queries(12, items, first, end).matrix().toarray(), expected)
 
 
 def assert_each_query_gets_its_own_scores(scorer, asked):
