@@ -174,9 +174,9 @@ def _to_end_of_row(data: bytes, readline: Callable[[], bytes], table: Table, ext
     # Matches as far as every quote is closed. A quote opens a field only at its start, and a field that
     # runs over several lines must end with its quote: otherwise one stray quote would swallow good rows.
     edge = re.escape(table.separator[-1].encode()[-1:] + table.separator[0].encode()[:1]) + rb"\r\n"
-    closed = re.compile(
-        rb'(?:[^"]++|(?<=[^%b])"|"(?:[^"\n]++|"")*+"|"(?:[^"]++|"")*+"(?![^%b ]))*+' % (edge, edge)
-    ).match
+    # Before Python 3.11.5, a possessive group keeps what its last branch read, unless that fails at once.
+    pattern = rb'(?:[^"]++|(?<=[^%b])"|"(?:[^"\n]++|""|(?!))*+"|"(?:[^"]++|""|(?!))*+"(?![^%b ])|(?!))*+'
+    closed = re.compile(pattern % (edge, edge)).match
     opened = closed(data).end()  # type: ignore[union-attr]
     tail = bytearray(data[opened:])
     done = 0
