@@ -95,10 +95,9 @@ def test_a_sweep_is_submitted_stopped_resumed_and_brought_back(head, tiny, fault
     assert not detached.stderr
     job = re.search(r"--stop (\S+)", detached.stdout)[1]
     deadline = time.monotonic() + 200
-    while not Path("hanging").exists():
-        assert time.monotonic() < deadline
+    while not Path("hanging").exists() and time.monotonic() < deadline:
         time.sleep(0.2)
-    assert "Stopped" in submit(head, "--stop", job).stdout
+    assert "Stopped" in submit(head, "--stop", job).stdout and Path("hanging").exists()
 
     job = re.search(r"--attach (\S+)", submit(head, *arguments, SOME_SECRET=secret).stdout)[1]
     attached = submit(head, "--attach", job, MLFLOW_TRACKING_URI="http://127.0.0.1:9")

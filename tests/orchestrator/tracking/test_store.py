@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from data_pipeline.ownership import Owned
 from orchestrator.errors import UserError
 from orchestrator.tracking import check_store
 from orchestrator.tracking.backend import checks
@@ -97,7 +98,7 @@ def test_artifacts_follow_their_folder(
     database, deliver, sweep, tmp_path_factory, pinsweep, monkeypatch, how
 ):
     old, new = sweep.folder.parent, tmp_path_factory.mktemp("100% new")
-    (sweep.train_all().folder / "report.html").write_text("<p>")
+    Owned(sweep.train_all().folder).write({"report.html": "<p>"})
     deliver(sweep)
     theirs = database.client.create_experiment("theirs", "file:///mnt/shared/mlartifacts")
     run = database.runs(sweep)["a"].info.run_id

@@ -93,9 +93,10 @@ def test_lazy_adam_leaves_unused_rows_alone(settings_of, planted):
     )
     trainer = Trainer(settings, planted, [1])
     trainer.train_epoch()
-    before = trainer.learner.network.encoder.inputs.table.clone()
+    table = trainer.learner.network.encoder.inputs.table
+    before = table.clone()
     trainer.train_epoch()
-    assert 1 <= (trainer.learner.network.encoder.inputs.table != before).any(dim=2).sum() <= 6
+    assert 1 <= (table != before).any(dim=2).sum() <= 6
 
 
 @pytest.mark.parametrize("option", [{"l1": 0.1}, {"l2": 1.0}, {"max_norm": 2.0}])
