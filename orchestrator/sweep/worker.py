@@ -1,7 +1,6 @@
 """The worker's side of a sweep: trains one job, a step at a time. It needs no Ray."""
 
 import os
-import tempfile
 import time
 import traceback
 import uuid
@@ -117,6 +116,4 @@ class Worker:
         if self._place.output:
             trainer.save(seed, file := self._place.output / "trials" / f".{uuid.uuid4().hex}{PARTIAL}")
             return file
-        with tempfile.TemporaryDirectory() as folder:
-            trainer.save(seed, file := Path(folder, "checkpoint"))
-            return file.read_bytes()
+        return trainer.saved(seed)

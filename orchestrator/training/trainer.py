@@ -93,11 +93,16 @@ class Trainer:
             return outcome
 
     def save(self, seed: int, checkpoint: Path) -> None:
-        """The learner's state and the best epoch, written from where they lie. All random draws are keyed by
-        the epoch."""
+        safetensors.torch.save_file(self._checkpoint(seed), checkpoint, FORMAT)
+
+    def saved(self, seed: int) -> bytes:
+        """What `save` would write."""
+        return serialised(self._checkpoint(seed))
+
+    def _checkpoint(self, seed: int) -> Tensors:
+        """The learner's state, where it lies, and the best epoch. All random draws are keyed by the epoch."""
         reached = torch.tensor(list(json.dumps(asdict(self._reached[seed])).encode()), dtype=torch.uint8)
-        tensors = self.learner.state(seed) | prefixed("best/", self._best[seed].get()) | {"progress": reached}
-        safetensors.torch.save_file(tensors, checkpoint, FORMAT)
+        return self.learner.state(seed) | prefixed("best/", self._best[seed].get()) | {"progress": reached}
 
     def _restore(self, checkpoints: Mapping[int, Path | bytes]) -> int:
         states: dict[int, Tensors | None] = dict.fromkeys(self.running)
