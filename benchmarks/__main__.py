@@ -8,7 +8,6 @@ SIZES = "small", "ml-1m", "large"
 
 def main(asked: list[str]) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
-    import torch
 
     from benchmarks import commands, memory, preparation, serving, training
     from benchmarks.harness import show
@@ -29,7 +28,7 @@ def main(asked: list[str]) -> None:
         sys.exit(f"'{min(unknown)}' is no suite or size. Choose from: {', '.join([*suites, *SIZES])}.")
     print(f"{'':52} {'ours ± spread, peak':26}| ratio, peer")
     # The peers get the same switches as we do: one thread, no denormals, and memory kept between steps.
-    with commands.on_cores(1), set_up_for_training(torch.device("cpu"), 1):
+    with commands.on_cores(1), set_up_for_training("cpu", 1):
         for name in [name for name in suites if name in asked] or suites:
             for size in [size for size in SIZES if size in asked] or SIZES:
                 for comparison in suites[name](size):
